@@ -20,7 +20,7 @@ pub use kernel::{
     Access, BinaryOp, Buffer, BufferId, CHUNK_BYTES, Comparison, Expr, IndexOp, Kernel, Mask, Memory, Scalar, Stmt,
     Type, UnaryOp, Var, WARP,
 };
-pub use target::{Cpu, Gpu, Isa, Target};
+pub use target::{Cpu, Gpu, Isa, NeonDot, Target};
 pub use verify::{Malformed, verify};
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use rtvm_kir::{Cpu, Gpu, Target};
+use rtvm_kir::{Cpu, Gpu, Isa, NeonDot, Target};
 use serde::Serialize;
 
 use crate::{Error, Result, cuda, vnni};
@@ -74,9 +74,11 @@ impl Hardware {
                     .unwrap_or_else(|| Self::typical(name, Target::Gpu(Gpu::typical(sm)), threads)),
                 _ => return refuse("needs a compute capability of sm_60 or later"),
             },
-            ("x86_64", "avx512") | ("wgpu" | "aarch64" | "riscv64" | "spacemit-k1", _) => {
-                return refuse("has no back end in this version");
-            }
+            ("x86_64" | "aarch64" | "riscv64" | "spacemit-k1", _) => match named_isa(name) {
+                Ok(isa) => Self::typical(name, Target::Cpu(Cpu::typical(isa, threads)), threads),
+                Err(reason) => return refuse(reason),
+            },
+            ("wgpu", _) => return refuse("has no back end in this version"),
             _ => return refuse("is unknown"),
         };
         Ok(Self { name: name.to_owned(), ..hardware })
@@ -130,8 +132,9 @@ impl Hardware {
         if let Some((isa, doubt)) = host.compiled.then(|| vnni::choice(&host))
             && let Target::Cpu(cpu) = &mut host.target
         {
-            host.key = host.key.replace(vnni::name(cpu.isa), vnni::name(isa));
-            (cpu.isa, host.doubt) = (isa, doubt);
+            host.key = host.key.replace(&cpu.isa.to_string(), &isa.to_string());
+            *cpu = Cpu { l1: cpu.l1, l2: cpu.l2, l3: cpu.l3, ..Cpu::typical(isa, threads) };
+            host.doubt = doubt;
         }
         host
     }
@@ -155,6 +158,26 @@ impl Hardware {
         let simulated = key.contains("stand-in");
         Ok(Self { description, key, present: true, simulated, ..Self::typical("cuda", Target::Gpu(gpu), host_threads) })
     }
+}
+
+fn named_isa(name: &str) -> Result<Isa, &'static str> {
+    Ok(match name.split_once(':').unwrap_or((name, "")) {
+        ("x86_64", "avx512") => Isa::Avx512 { vnni: false },
+        ("x86_64", "avx512-vnni") => Isa::Avx512 { vnni: true },
+        ("aarch64", "") => Isa::Neon(NeonDot::None),
+        ("aarch64", "dotprod") => Isa::Neon(NeonDot::SameSign),
+        ("aarch64", "i8mm") => Isa::Neon(NeonDot::MixedSign),
+        ("spacemit-k1", "") => Isa::Rvv { vlen: 256, zvfh: true },
+        ("riscv64", "") => Isa::Rv64,
+        ("riscv64", features) => {
+            let (vlen, zvfh) = features.strip_suffix(",zvfh").map_or((features, false), |vlen| (vlen, true));
+            match vlen.strip_prefix("vlen=").and_then(|bits| bits.parse::<usize>().ok()) {
+                Some(vlen @ 128..=65536) if vlen.is_power_of_two() => Isa::Rvv { vlen, zvfh },
+                _ => return Err("needs a vlen that is a power of two from 128"),
+            }
+        }
+        _ => return Err("is unknown"),
+    })
 }
 
 /// Each kind of device by its target name: the hardware, or why this machine has none.

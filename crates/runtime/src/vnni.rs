@@ -17,20 +17,12 @@ pub(crate) fn choice(host: &Hardware) -> Choice {
     CHOICE.get_or_init(|| choose(&offered(), |isa| self_check(host, isa))).clone()
 }
 
-pub(crate) fn name(isa: Isa) -> &'static str {
-    match isa {
-        Isa::Avx2 => "avx2",
-        Isa::AvxVnni => "avx-vnni",
-        Isa::Avx512Vnni => "avx512-vnni",
-    }
-}
-
 fn choose(offered: &[Isa], mut check: impl FnMut(Isa) -> Result<(), String>) -> Choice {
     let mut doubt = None;
     for &isa in offered {
         match check(isa) {
             Ok(()) => return (isa, None),
-            Err(reason) => doubt = Some(format!("{} failed its self-check ({reason})", name(isa))),
+            Err(reason) => doubt = Some(format!("{isa} failed its self-check ({reason})")),
         }
     }
     (Isa::Avx2, doubt)
@@ -50,7 +42,7 @@ fn offered() -> Vec<Isa> {
 
 /// Compares the exact sums of a small convolution, over the whole range of its operands, with the reference's.
 fn self_check(host: &Hardware, isa: Isa) -> Result<(), String> {
-    let target = Target::Cpu(Cpu { isa, ..Cpu::avx2(1) });
+    let target = Target::Cpu(Cpu::typical(isa, 1));
     let hardware = Hardware { target: target.clone(), threads: 1, host_threads: 1, ..host.clone() };
     let bench = Bench::new(&hardware, 0).map_err(|error| error.to_string())?;
     // Each type of weights has an instruction of its own.

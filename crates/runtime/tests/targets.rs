@@ -11,7 +11,7 @@ fn names_resolve_or_say_why_not() {
     assert!(host.present && !host.simulated && host.key.contains("-avx2-"), "{host:?}");
     assert_eq!(resolve("x86_64:avx2").unwrap().key, host.key);
     assert_eq!(resolve("cuda:sm_75").unwrap().device().to_string(), "cuda");
-    for name in ["wgpu", "aarch64", "x86_64:avx512", "riscv64:vlen=256", "spacemit-k1"] {
+    for name in ["wgpu"] {
         assert!(error_of(resolve(name)).starts_with(&format!("the target '{name}' has no back end")));
     }
     assert!(error_of(resolve("gpu")).contains("is unknown; use cpu, cuda"));

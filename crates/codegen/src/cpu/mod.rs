@@ -12,7 +12,7 @@ use crate::Error;
 
 /// Position-independent code for one work item, entered at its first byte and best placed at a multiple of 64.
 ///
-/// Its signature is `fn(arguments: *const *mut u8, item: i64, local: *mut u8)`, by the System V convention.
+/// Its signature is `fn(arguments: *const *mut u8, item: i64, local: *mut u8)`, by the C convention of Unix.
 /// `arguments` holds the buffers' addresses and then the run-time extents; `local` is [`Kernel::local_bytes`] of
 /// memory that no other thread uses meanwhile.
 #[derive(Clone, Debug)]
@@ -25,8 +25,11 @@ pub struct Code {
 
 impl Code {
     pub fn assembly(&self) -> String {
+        let instructions = &self.bytes[..self.instructions_end];
         match self.isa {
-            Isa::Avx2 | Isa::AvxVnni | Isa::Avx512Vnni => x86::disassemble(&self.bytes[..self.instructions_end]),
+            Isa::Avx2 | Isa::AvxVnni | Isa::Avx512Vnni | Isa::Avx512 { .. } => x86::disassemble(instructions),
+            Isa::Neon(_) => String::new(),
+            Isa::Rvv { .. } | Isa::Rv64 => String::new(),
         }
     }
 }
@@ -40,5 +43,8 @@ pub fn compile(kernel: &Kernel, cpu: &Cpu) -> Result<Code, Error> {
             let allocation = allocate::allocate(&mut program, x86::REGISTERS, &|op| x86::temporaries(op, cpu.isa));
             x86::encode(&program, &allocation, cpu.isa)
         }
+        Isa::Avx512 { .. } => Err(Error::Unsupported("AVX-512".into())),
+        Isa::Neon(_) => Err(Error::Unsupported("NEON".into())),
+        Isa::Rvv { .. } | Isa::Rv64 => Err(Error::Unsupported("RISC-V".into())),
     }
 }
