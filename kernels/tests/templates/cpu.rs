@@ -14,7 +14,10 @@ fn check(task: &Task, space: &Space, schedule: &Schedule) -> f64 {
     for stage in &lowered.stages {
         interpret(stage, &mut arguments, &[]).unwrap_or_else(|fault| panic!("{fault}\n{}\n{schedule:?}", task.key()));
     }
-    let error = error(task, &lowered, &inputs, &arguments);
+    assert_close(task, error(task, &lowered, &inputs, &arguments), schedule)
+}
+
+pub fn assert_close(task: &Task, error: f64, schedule: &Schedule) -> f64 {
     let is_integer =
         task.anchor().is_some_and(|anchor| anchor.is_integer_contraction()) || task.output.storage.is_integer();
     assert!(error <= if is_integer { 0.0 } else { 1e-4 }, "off by {error}\n{}\n{schedule:?}", task.key());

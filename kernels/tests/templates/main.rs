@@ -1,8 +1,9 @@
-//! Templates against the reference operators. The runtime's tests run the same tasks as machine code.
+//! Templates against the reference operators.
 
 mod cpu;
 mod gpu;
 mod layers;
+mod machine_code;
 
 use rtvm_ir::{DType, Op, Precision, Task, Tensor};
 use rtvm_kernels::{Lowered, Role};

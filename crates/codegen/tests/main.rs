@@ -1,0 +1,4 @@
+//! The back ends.
+
+mod differential;
+mod x86;
