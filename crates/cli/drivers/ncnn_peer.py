@@ -1,0 +1,111 @@
+"""ncnn: on the CPU, from pnnx's conversion, with packed layouts, pooled memory and its fastest convolution algorithm.
+
+Install: pip install ncnn pnnx
+"""
+
+from __future__ import annotations
+
+import importlib.metadata
+import re
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import ncnn
+import numpy as np
+import onnx_file
+import onnx_forms
+import programs
+from cache import cached
+from job import Engine, Job, Loader, Stream, UnsupportedError
+
+if TYPE_CHECKING:
+    from job import Array
+
+# Its own choice of tile is by rules of thumb, so each is tried alone as well.
+WINOGRAD = {"its own choice of Winograd": ("23", "43", "63"), "Winograd F(4x4)": ("43",), "no Winograd": ()}
+WINOGRAD |= {"Winograd F(6x6)": ("63",), "Winograd F(2x2)": ("23",)}
+# pnnx traces a model on random integers below this.
+TRACED_INDICES = 16
+KEPT = ("model.ncnn.param", "model.ncnn.bin", "model_ncnn.py")
+
+
+def _pad_small_tables(job: Job, graph: onnx_file.Message) -> None:
+    """Gives rows that no real input reaches to a table that an input indexes, or tracing would read past its end."""
+    lookups = [node for node in graph.all("node") if node.text("op_type") == "Gather"]
+    operands = [node.texts("input") for node in lookups if not onnx_file.attributes(node).get("axis")]
+    tables = {table for table, indices in operands if indices in job.inputs}
+    for tensor in graph.all("initializer"):
+        if tensor.text("name") in tables and len(rows := onnx_file.to_array(tensor)) < TRACED_INDICES:
+            onnx_file.set_array(tensor, np.resize(rows, (TRACED_INDICES, *rows.shape[1:])))
+
+
+def _convert(job: Job, pnnx: Path, folder: Path) -> None:
+    model = onnx_forms.fixed(job)
+    _pad_small_tables(job, model.one("graph"))
+    onnx_file.write(model, folder / "model.onnx")
+    shapes = (f"[{','.join(map(str, x.shape))}]{x.dtype.kind}{8 * x.itemsize}" for x in job.inputs.values())
+    programs.run(pnnx, "model.onnx", f"inputshape={','.join(shapes)}", "fp16=0", folder=folder)
+    for file in folder.iterdir():
+        if file.name not in KEPT:
+            file.unlink()
+
+
+def _batch_axis(example: str, line: str) -> dict[str, int]:
+    """ncnn keeps the batch apart from the other axes. Only the example that pnnx writes says which one that is."""
+    found = re.search(rf"{line}.*batch_index=(\d+)", example)
+    return {"batch_index": int(found[1])} if found else {}
+
+
+def _matrix(array: Array, batch: dict[str, int]) -> Any:
+    narrow = np.ascontiguousarray(array, np.float32 if array.dtype.kind == "f" else np.int32)
+    return ncnn.Mat(narrow, **batch).clone()
+
+
+def load(job: Job, folder: Path, algorithm: str) -> Engine:
+    half = job.precision == "fp16" and bool(ncnn.cpu_support_arm_asimdhp())
+    net, pools = ncnn.Net(), (ncnn.UnlockedPoolAllocator(), ncnn.PoolAllocator())
+    options, tiles = net.opt, WINOGRAD[algorithm]
+    options.num_threads, options.use_vulkan_compute = job.threads, False
+    options.use_fp16_packed = options.use_fp16_storage = options.use_fp16_arithmetic = half
+    options.use_bf16_storage = job.precision == "bf16"
+    options.use_winograd_convolution = bool(tiles)
+    for tile in ("23", "43", "63"):
+        setattr(options, f"use_winograd{tile}_convolution", tile in tiles)
+    if net.load_param(str(folder / KEPT[0])) or net.load_model(str(folder / KEPT[1])):
+        layers = {line.split()[0] for line in (folder / KEPT[0]).read_text().splitlines()[2:]}
+        foreign = sorted(layer for layer in layers if ncnn.layer_to_index(layer) < 0)
+        raise UnsupportedError(f"it cannot load pnnx's conversion; it has no layer for: {', '.join(foreign)}")
+    example = (folder / KEPT[2]).read_text()
+    inputs = [_matrix(x, _batch_axis(example, f'"in{i}"')) for i, x in enumerate(job.inputs.values())]
+    outputs = [(f"out{i}", _batch_axis(example, rf"out{i}\.numpy"), x.shape) for i, x in enumerate(job.outputs.values())]
+    for pool in pools:
+        pool.set_size_compare_ratio(0)
+
+    def run() -> list[Array]:
+        results = []
+        with net.create_extractor() as extractor:
+            extractor.set_blob_allocator(pools[0])
+            extractor.set_workspace_allocator(pools[1])
+            for index, matrix in enumerate(inputs):
+                extractor.input(f"in{index}", matrix)
+            for name, batch, shape in outputs:
+                status, matrix = extractor.extract(name)
+                if status:
+                    raise UnsupportedError(f"a layer failed with status {status}")
+                results.append(np.array(matrix.numpy(**batch)).reshape(shape))
+        return results
+
+    precision = job.precision if half or options.use_bf16_storage else "fp32"
+    return Engine(ncnn.__version__, precision, f"packed layouts, pooled memory, {algorithm}", lambda: Stream(run))
+
+
+def prepare(job: Job) -> list[Loader]:
+    if job.streams > 1:
+        raise UnsupportedError("its Python package holds the interpreter's lock, so it runs one stream only")
+    # Importing pnnx would import PyTorch, which its program does not need.
+    pnnx = importlib.metadata.distribution("pnnx")
+    convert = partial(_convert, job, Path(str(pnnx.locate_file("pnnx/pnnx"))))
+    folder = cached(job, "ncnn", [pnnx.version, job.shapes], convert)
+    convolves = "\nConvolution " in (folder / KEPT[0]).read_text()
+    return [partial(load, job, folder, algorithm) for algorithm in list(WINOGRAD)[: None if convolves else 1]]
