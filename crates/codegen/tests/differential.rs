@@ -242,14 +242,15 @@ fn random_programs_agree_with_the_interpreter() {
     for machine in machines() {
         let job = |seed| Job {
             name: format!("seed {seed} on {:?}", machine.cpu.isa),
-            stages: vec![random_kernel(seed, &machine.cpu)],
+            stages: vec![random_kernel(seed, &machine.cpu).into()],
             arguments: (0..BUFFERS.len()).map(contents).collect(),
             extents: vec![EXTENT],
         };
         for seeds in rtvm_cpu_rig::batches(60) {
             let jobs: Vec<_> = seeds.map(job).collect();
             for (job, found) in jobs.iter().zip(machine.run(&jobs)) {
-                let (expected, name, kernel) = (job.interpret(), &job.name, &job.stages[0]);
+                let (mut expected, name, kernel) = (job.arguments.clone(), &job.name, &job.stages[0].kernel);
+                interpret(kernel, &mut expected, &job.extents).unwrap();
                 assert!(floats(&found[FIRST_OUTPUT]) == floats(&expected[FIRST_OUTPUT]), "{name}\n{kernel}");
                 assert!(found[FIRST_OUTPUT + 1..] == expected[FIRST_OUTPUT + 1..], "{name}\n{kernel}");
             }

@@ -6,7 +6,10 @@ use rtvm_kir::Isa;
 pub fn instruction_sets() -> Vec<Isa> {
     use std::arch::is_x86_feature_detected as has;
 
+    let has_avx512 = has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
     present([
+        (Isa::Avx512 { vnni: false }, has_avx512),
+        (Isa::Avx512 { vnni: true }, has_avx512 && has!("avx512vnni")),
         (Isa::Avx2, has!("avx2") && has!("fma") && has!("f16c")),
         (Isa::AvxVnni, has!("avxvnni")),
         (Isa::Avx512Vnni, has!("avx512vnni") && has!("avx512vl")),

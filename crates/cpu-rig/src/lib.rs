@@ -3,6 +3,8 @@
 //! Every buffer, scratch memory included, lies between two guard pages. A job runs twice, with its buffers against the
 //! lower and then the upper guard, so that an access one byte outside faults. Scratch is poisoned before each work item.
 
+#[cfg(target_arch = "x86_64")]
+mod bochs;
 mod host;
 mod native;
 
@@ -17,34 +19,57 @@ const THREADS: usize = 3;
 /// The bytes of each buffer argument.
 pub type Arguments = Vec<Vec<u8>>;
 
-/// Kernels that run one after another over the same arguments.
+/// A kernel, and where its buffer arguments start: each in one of the job's, at so many bytes.
+pub struct Stage {
+    pub kernel: Kernel,
+    pub places: Vec<(usize, usize)>,
+}
+
+/// The kernel takes the job's arguments as they are.
+impl From<Kernel> for Stage {
+    fn from(kernel: Kernel) -> Stage {
+        Stage { places: (0..kernel.arguments()).map(|argument| (argument, 0)).collect(), kernel }
+    }
+}
+
+impl Stage {
+    fn scratch_bytes(&self) -> usize {
+        self.kernel.local_bytes().next_multiple_of(size_of::<f32>())
+    }
+}
+
+/// Kernels that run one after another over the same memory.
 pub struct Job {
     /// What a failure says of it.
     pub name: String,
-    pub stages: Vec<Kernel>,
+    pub stages: Vec<Stage>,
     pub arguments: Arguments,
     pub extents: Vec<i64>,
 }
 
 impl Job {
-    /// The arguments as the interpreter leaves them.
-    pub fn interpret(&self) -> Arguments {
-        let mut arguments = self.arguments.clone();
-        for stage in &self.stages {
-            rtvm_kir::interpret(stage, &mut arguments, &self.extents)
-                .unwrap_or_else(|fault| panic!("{fault}\n{}", self.name));
-        }
-        arguments
-    }
-
     fn compile(&self, cpu: &Cpu) -> Vec<Vec<u8>> {
         let compile = |stage| rtvm_codegen::cpu::compile(stage, cpu).unwrap_or_else(|e| panic!("{e}\n{}", self.name));
-        self.stages.iter().map(|stage| compile(stage).bytes).collect()
+        self.stages.iter().map(|stage| compile(&stage.kernel).bytes).collect()
     }
 
     fn writes(&self, argument: usize) -> bool {
-        let mut buffers = self.stages.iter().flat_map(|stage| &stage.buffers);
-        buffers.any(|buffer| buffer.memory == Memory::Global { argument, writable: true })
+        self.stages.iter().any(|Stage { kernel, places }| {
+            kernel.buffers.iter().any(|buffer| match buffer.memory {
+                Memory::Global { argument: own, writable } => writable && places[own].0 == argument,
+                Memory::Local { .. } => false,
+            })
+        })
+    }
+
+    /// What a stage's code takes, given the address of each of the job's arguments.
+    fn words(&self, stage: &Stage, addresses: &[usize]) -> Vec<usize> {
+        let buffers = stage.places[..stage.kernel.arguments()].iter().map(|&(at, offset)| addresses[at] + offset);
+        buffers.chain(self.extents.iter().map(|&extent| extent as usize)).collect()
+    }
+
+    fn fault(&self, cpu: &Cpu, side: Side) -> String {
+        format!("a fault on {}, with buffers against the {side:?} guard\n{}\n", cpu.isa, self.name)
     }
 }
 
@@ -77,14 +102,18 @@ impl Side {
 /// Something that executes one back end's code.
 pub struct Machine {
     pub cpu: Cpu,
+    /// The processor that Bochs plays, unless this one does the work.
+    emulated: Option<&'static str>,
 }
 
 /// One for each back end that can execute here.
 pub fn machines() -> Vec<Machine> {
-    let native = |isa| Machine { cpu: Cpu::typical(isa, THREADS) };
-    let machines: Vec<_> = host::instruction_sets().into_iter().map(native).collect();
-    assert!(!machines.is_empty(), "no back end's code runs on this processor");
-    machines
+    let here = host::instruction_sets();
+    assert!(!here.is_empty(), "no back end's code runs on this processor");
+    let sets = here.iter().map(|&isa| (isa, None));
+    #[cfg(target_arch = "x86_64")]
+    let sets = sets.chain(bochs::models(&here).into_iter().map(|(isa, model)| (isa, Some(model))));
+    sets.map(|(isa, emulated)| Machine { cpu: Cpu::typical(isa, THREADS), emulated }).collect()
 }
 
 /// Seeds for `count` random cases, in batches that suit [`Machine::run`]. `RTVM_SAMPLES` overrides the count, and
@@ -99,11 +128,15 @@ pub fn batches(count: u64) -> impl Iterator<Item = std::ops::Range<u64>> {
 impl Machine {
     /// The arguments as each job leaves them.
     pub fn run(&self, jobs: &[Job]) -> Vec<Arguments> {
-        let run = |job: &Job| {
-            let [lower, upper] = native::run(job, &self.cpu);
+        let results = match self.emulated {
+            #[cfg(target_arch = "x86_64")]
+            Some(model) => bochs::run(jobs, &self.cpu, model),
+            _ => jobs.iter().map(|job| native::run(job, &self.cpu)).collect::<Vec<_>>(),
+        };
+        let agreed = |(job, [lower, upper]): (&Job, [Arguments; 2])| {
             assert!(lower == upper, "the result depends on where the buffers lie\n{}", job.name);
             upper
         };
-        jobs.iter().map(run).collect()
+        jobs.iter().zip(results).map(agreed).collect()
     }
 }

@@ -22,13 +22,13 @@ pub fn run(job: &Job, cpu: &Cpu) -> [Arguments; 2] {
     [Side::Lower, Side::Upper].map(|side| {
         let guarded = |(at, contents): (usize, &Vec<u8>)| Guarded::new(contents, side, job.writes(at));
         let mut buffers: Vec<_> = job.arguments.iter().enumerate().map(guarded).collect();
-        let name = format!("a fault on {:?}, with buffers against the {side:?} guard\n{}\n", cpu.isa, job.name);
+        let name = job.fault(cpu, side);
+        let addresses: Vec<_> = buffers.iter_mut().map(Guarded::address).collect();
         for (stage, function) in job.stages.iter().zip(&functions) {
-            let mut words: Vec<_> = buffers[..stage.arguments()].iter_mut().map(Guarded::address).collect();
-            words.extend(job.extents.iter().map(|&extent| extent as usize));
-            let mut scratch = Guarded::new(&vec![POISON; stage.local_bytes().next_multiple_of(4)], side, true);
+            let words = job.words(stage, &addresses);
+            let mut scratch = Guarded::new(&vec![POISON; stage.scratch_bytes()], side, true);
             RUNNING.set((name.as_ptr(), name.len()));
-            for item in 0..stage.items {
+            for item in 0..stage.kernel.items {
                 scratch.poison();
                 // SAFETY: that is the code's signature, and it is for this processor. Whether it keeps within its
                 // buffers is what is being tested; if not, it meets a guard and the process ends.

@@ -13,7 +13,7 @@ use crate::{arguments, error, inputs};
 fn check(machine: &Machine, cases: &[(Task, Schedule, Lowered)]) {
     let job = |(task, schedule, lowered): &(Task, Schedule, Lowered)| Job {
         name: format!("on {:?}\n{}\n{schedule:?}", machine.cpu.isa, task.key()),
-        stages: lowered.stages.clone(),
+        stages: lowered.stages.iter().cloned().map(Into::into).collect(),
         arguments: arguments(task, lowered, &inputs(task)),
         extents: vec![],
     };

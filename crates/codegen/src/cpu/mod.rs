@@ -39,11 +39,7 @@ pub fn compile(kernel: &Kernel, cpu: &Cpu) -> Result<Code, Error> {
     let mut program = lower::lower(kernel, cpu.lanes)?;
     program.share_constants();
     match cpu.isa {
-        Isa::Avx2 | Isa::AvxVnni | Isa::Avx512Vnni => {
-            let allocation = allocate::allocate(&mut program, x86::REGISTERS, &|op| x86::temporaries(op, cpu.isa));
-            x86::encode(&program, &allocation, cpu.isa)
-        }
-        Isa::Avx512 { .. } => Err(Error::Unsupported("AVX-512".into())),
+        Isa::Avx2 | Isa::AvxVnni | Isa::Avx512Vnni | Isa::Avx512 { .. } => x86::compile(program, cpu),
         Isa::Neon(_) => Err(Error::Unsupported("NEON".into())),
         Isa::Rvv { .. } | Isa::Rv64 => Err(Error::Unsupported("RISC-V".into())),
     }

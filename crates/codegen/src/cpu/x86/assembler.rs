@@ -31,6 +31,18 @@ impl Assembler {
         }
     }
 
+    /// Puts an instruction that leaves the lanes outside `mask` as they were. `Register::None` masks nothing.
+    pub fn put_merging(&mut self, mask: Register, mut instruction: Result<Instruction, IcedError>) {
+        instruction.iter_mut().for_each(|instruction| instruction.set_op_mask(mask));
+        self.put(instruction);
+    }
+
+    /// Puts an instruction that clears the lanes outside `mask`.
+    pub fn put_zeroing(&mut self, mask: Register, mut instruction: Result<Instruction, IcedError>) {
+        instruction.iter_mut().for_each(|instruction| instruction.set_zeroing_masking(mask != Register::None));
+        self.put_merging(mask, instruction);
+    }
+
     pub fn target(&mut self) -> Target {
         self.targets.push(0);
         Target(self.targets.len() - 1)

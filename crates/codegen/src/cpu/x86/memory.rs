@@ -1,5 +1,5 @@
 //! Vector loads and stores. Whole contiguous vectors and broadcasts take one instruction. The rest goes lane by
-//! lane, which on most cores is no slower than AVX2's gathers and masked stores.
+//! lane, which on most cores is no slower than AVX2's gathers and masked stores. AVX-512 adds [`super::masks`].
 
 use iced_x86::Code::*;
 use iced_x86::Register::{self, AL, AX, EAX, RAX};
@@ -7,9 +7,11 @@ use iced_x86::{Instruction, MemoryOperand};
 use rtvm_kir::Scalar;
 
 use super::vector::lower_half;
-use super::{Encoder, LANES, LANES_SLOT, at, in_frame};
+use super::{Encoder, LANES_SLOT, at};
 use crate::cpu::machine::{Lanes, Place};
 
+/// Of AVX2.
+const LANES: usize = 8;
 /// Read from word `LANES - n` on, this is a mask of the first `n` lanes.
 const SLIDING_MASK: [u32; 2 * LANES] = [!0, !0, !0, !0, !0, !0, !0, !0, 0, 0, 0, 0, 0, 0, 0, 0];
 
@@ -49,37 +51,44 @@ impl Encoder {
     }
 
     pub(super) fn load(&mut self, place: Place, result: Register, operands: &[Register], temporaries: &[Register]) {
-        if loads_at_once(&place) {
+        let &[spare] = temporaries else {
+            let (mask, address) = (self.mask_of(place.lanes, operands), self.address(operands[0], place.offset));
+            return match place.stride {
+                0 => self.broadcast(result, place.element, address),
+                _ => self.load_contiguous(result, place.element, address, mask),
+            };
+        };
+        let count = self.most_lanes(place);
+        if place.element == Scalar::F32 && self.is_wide() && place.lanes != Lanes::Counted && count > 0 {
+            self.insert_lanes(place, count, result, operands[0], spare);
+        } else if place.element == Scalar::F32 && place.is_contiguous() {
+            self.lane_mask(spare, place.lanes, operands);
             let address = self.address(operands[0], place.offset);
-            match place.element {
-                _ if place.stride == 0 => self.broadcast(result, place.element, address),
-                Scalar::F16 => put!(self, VEX_Vcvtph2ps_ymm_xmmm128, result, address),
-                Scalar::Bf16 => {
-                    put!(self, VEX_Vpmovzxwd_ymm_xmmm128, result, address);
-                    put!(self, VEX_Vpslld_ymm_ymm_imm8, result, result, 16);
-                }
-                Scalar::U8 | Scalar::I8 | Scalar::I16 => {
-                    let widen = match place.element {
-                        Scalar::U8 => VEX_Vpmovzxbd_ymm_xmmm64,
-                        Scalar::I8 => VEX_Vpmovsxbd_ymm_xmmm64,
-                        _ => VEX_Vpmovsxwd_ymm_xmmm128,
-                    };
-                    put!(self, widen, result, address);
-                    put!(self, VEX_Vcvtdq2ps_ymm_ymmm256, result, result);
-                }
-                Scalar::I32 => put!(self, VEX_Vcvtdq2ps_ymm_ymmm256, result, address),
-                _ => put!(self, VEX_Vmovups_ymm_ymmm256, result, address),
-            }
-        } else if place.is_contiguous() && place.element == Scalar::F32 {
-            self.lane_mask(temporaries[0], place.lanes, operands);
-            let address = self.address(operands[0], place.offset);
-            put!(self, VEX_Vmaskmovps_ymm_ymm_m256, result, temporaries[0], address);
+            put!(self, VEX_Vmaskmovps_ymm_ymm_m256, result, spare, address);
         } else {
             self.constant(result, 0);
             self.each_lane(place, operands, |this, lane, address| {
-                this.broadcast(temporaries[0], place.element, address);
-                put!(this, VEX_Vblendps_ymm_ymm_ymmm256_imm8, result, result, temporaries[0], 1u32 << lane);
+                this.broadcast(spare, place.element, address);
+                this.blend(lane, result, result, spare);
             });
+        }
+    }
+
+    fn load_contiguous(&mut self, result: Register, element: Scalar, address: MemoryOperand, mask: Register) {
+        let code = match element {
+            Scalar::F16 => VEX_Vcvtph2ps_ymm_xmmm128,
+            Scalar::Bf16 => VEX_Vpmovzxwd_ymm_xmmm128,
+            Scalar::U8 => VEX_Vpmovzxbd_ymm_xmmm64,
+            Scalar::I8 => VEX_Vpmovsxbd_ymm_xmmm64,
+            Scalar::I16 => VEX_Vpmovsxwd_ymm_xmmm128,
+            Scalar::I32 => VEX_Vcvtdq2ps_ymm_ymmm256,
+            _ => VEX_Vmovups_ymm_ymmm256,
+        };
+        self.assembler.put_zeroing(mask, Instruction::with2(self.form(code), result, address));
+        match element {
+            Scalar::Bf16 => put!(self, VEX_Vpslld_ymm_ymm_imm8, result, result, 16),
+            Scalar::U8 | Scalar::I8 | Scalar::I16 => put!(self, VEX_Vcvtdq2ps_ymm_ymmm256, result, result),
+            _ => {}
         }
     }
 
@@ -99,11 +108,11 @@ impl Encoder {
     }
 
     pub(super) fn store(&mut self, place: Place, operands: &[Register], temporaries: &[Register]) {
-        let (value, size) = (self.narrow(place.element, operands[1], temporaries), place.element.bytes());
-        let (whole, fetch_lane, store_lane, lane_register) = match size {
-            1 => (VEX_Vmovq_xmmm64_xmm, Movzx_r32_rm8, Mov_rm8_r8, AL),
-            2 => (VEX_Vmovups_xmmm128_xmm, Movzx_r32_rm16, Mov_rm16_r16, AX),
-            _ => (VEX_Vmovups_ymmm256_ymm, Mov_r32_rm32, Mov_rm32_r32, EAX),
+        let value = self.narrow(place.element, operands[1], temporaries);
+        let whole = match place.element.bytes() {
+            1 => VEX_Vmovq_xmmm64_xmm,
+            2 => VEX_Vmovups_xmmm128_xmm,
+            _ => VEX_Vmovups_ymmm256_ymm,
         };
         let store_whole = |this: &mut Encoder| {
             let address = this.address(operands[0], place.offset);
@@ -121,12 +130,23 @@ impl Encoder {
             self.assembler.jump(Jmp_rel32_64, done);
             self.assembler.bind(partial);
         }
-        put!(self, whole, in_frame(LANES_SLOT, 0), value);
+        put!(self, whole, self.in_frame(LANES_SLOT, 0), value);
+        self.store_lanes(place, operands);
+        self.assembler.bind(done);
+    }
+
+    /// Stores the elements that wait in the frame.
+    pub(super) fn store_lanes(&mut self, place: Place, operands: &[Register]) {
+        let size = place.element.bytes();
+        let (fetch_lane, store_lane, lane_register) = match size {
+            1 => (Movzx_r32_rm8, Mov_rm8_r8, AL),
+            2 => (Movzx_r32_rm16, Mov_rm16_r16, AX),
+            _ => (Mov_r32_rm32, Mov_rm32_r32, EAX),
+        };
         self.each_lane(place, operands, |this, lane, address| {
-            put!(this, fetch_lane, EAX, in_frame(LANES_SLOT, size * lane));
+            put!(this, fetch_lane, EAX, this.in_frame(LANES_SLOT, size * lane));
             put!(this, store_lane, address, lane_register);
         });
-        self.assembler.bind(done);
     }
 
     fn lane_mask(&mut self, mask: Register, lanes: Lanes, operands: &[Register]) {
@@ -142,6 +162,10 @@ impl Encoder {
         put!(self, VEX_Vmovups_ymm_ymmm256, mask, at(RAX, 4 * (LANES - first) as i64));
     }
 
+    fn most_lanes(&self, place: Place) -> usize {
+        if let Lanes::First(count) = place.lanes { count } else { self.lanes() }
+    }
+
     fn each_lane(
         &mut self,
         place: Place,
@@ -149,7 +173,7 @@ impl Encoder {
         transfer: impl Fn(&mut Encoder, usize, MemoryOperand),
     ) {
         let done = self.assembler.target();
-        for lane in 0..if let Lanes::First(count) = place.lanes { count } else { LANES } {
+        for lane in 0..self.most_lanes(place) {
             if place.lanes == Lanes::Counted {
                 self.compare(&operands[operands.len() - 1..], Some(lane as i64));
                 self.assembler.jump(Jle_rel32_64, done);

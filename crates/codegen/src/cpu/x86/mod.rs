@@ -1,23 +1,23 @@
-//! The x86-64 encoder, for AVX2 with FMA and F16C. This file has the frame and control flow.
+//! The x86-64 encoder, for AVX2 with FMA and F16C and for AVX-512. This file has the frame and control flow.
+//!
+//! What both widths do alike is written once, in 256-bit instructions that [`forms`] widens.
 
-/// Puts one instruction: `put!(self, Code, operands..)`.
+/// Puts one instruction, in the form for the encoder's width: `put!(self, Code, operands..)`.
 macro_rules! put {
-    ($self:ident, $code:expr, $a:expr) => {
-        $self.assembler.put(iced_x86::Instruction::with1($code, $a))
-    };
-    ($self:ident, $code:expr, $a:expr, $b:expr) => {
-        $self.assembler.put(iced_x86::Instruction::with2($code, $a, $b))
-    };
-    ($self:ident, $code:expr, $a:expr, $b:expr, $c:expr) => {
-        $self.assembler.put(iced_x86::Instruction::with3($code, $a, $b, $c))
-    };
-    ($self:ident, $code:expr, $a:expr, $b:expr, $c:expr, $d:expr) => {
-        $self.assembler.put(iced_x86::Instruction::with4($code, $a, $b, $c, $d))
+    ($self:ident, $code:expr, $a:expr) => { put!(@with1 $self, $code, $a) };
+    ($self:ident, $code:expr, $a:expr, $b:expr) => { put!(@with2 $self, $code, $a, $b) };
+    ($self:ident, $code:expr, $a:expr, $b:expr, $c:expr) => { put!(@with3 $self, $code, $a, $b, $c) };
+    ($self:ident, $code:expr, $a:expr, $b:expr, $c:expr, $d:expr) => { put!(@with4 $self, $code, $a, $b, $c, $d) };
+    (@$with:ident $self:ident, $code:expr, $($operand:expr),+) => {
+        $self.assembler.put(iced_x86::Instruction::$with($self.form($code), $($operand),+))
     };
 }
 
 mod assembler;
+mod fold;
+mod forms;
 mod integer;
+mod masks;
 mod memory;
 mod vector;
 
@@ -26,11 +26,11 @@ use std::fmt::Write;
 use iced_x86::Code::*;
 use iced_x86::Register::{self, *};
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter, MemoryOperand};
-use rtvm_kir::{BinaryOp, Isa, Scalar, UnaryOp};
+use rtvm_kir::{BinaryOp, Cpu, Isa, Scalar, UnaryOp};
 
 use self::assembler::{Assembler, Target};
 use super::Code;
-use super::allocate::Allocation;
+use super::allocate::{Allocation, allocate};
 use super::machine::{self, Class, Instruction, Op, Program};
 use crate::Error;
 
@@ -38,21 +38,33 @@ use crate::Error;
 const INTEGERS: [Register; 13] = [RCX, RSI, RDI, R8, R9, R10, R11, RBX, RBP, R12, R13, R14, R15];
 const CALLEE_SAVED: [Register; 6] = [RBX, RBP, R12, R13, R14, R15];
 const PARAMETERS: [Register; 3] = [RDI, RSI, RDX];
-pub const REGISTERS: [usize; 2] = [INTEGERS.len(), 16];
 
-const LANES: usize = 8;
-const SLOT_BYTES: usize = 4 * LANES;
 const PAGE_BYTES: usize = 4096;
 
-// The frame, in slots from the stack pointer up.
+// The frame, in slots of one vector from the stack pointer up.
 /// A vector being stored lane by lane.
 const LANES_SLOT: usize = 0;
 /// The parameters, then the caller's stack pointer.
 const ENTRY_SLOT: usize = 1;
 const FIRST_SPILL_SLOT: usize = 2;
 
-pub fn temporaries(op: &Op, isa: Isa) -> usize {
+pub fn compile(mut program: Program, cpu: &Cpu) -> Result<Code, Error> {
+    let mut assembler = Assembler::new();
+    let labels = (0..program.labels).map(|_| assembler.target()).collect();
+    let mut encoder = Encoder { assembler, labels, isa: cpu.isa, held_masks: vec![] };
+    if cpu.lanes != encoder.lanes() {
+        return Err(Error::Unsupported(format!("{} lanes with {}", cpu.lanes, cpu.isa)));
+    }
+    let available = [INTEGERS.len(), if encoder.is_wide() { 32 } else { 16 }];
+    let allocation = allocate(&mut program, available, &|op| temporaries(op, cpu.isa));
+    encoder.function(&program, &allocation);
+    let (bytes, instructions_end) = encoder.assembler.finish()?;
+    Ok(Code { bytes, instructions_end, isa: cpu.isa })
+}
+
+fn temporaries(op: &Op, isa: Isa) -> usize {
     match op {
+        _ if matches!(isa, Isa::Avx512 { .. }) => masks::temporaries(op, isa.has_dot_products()),
         Op::Load(place) => usize::from(!memory::loads_at_once(place)),
         Op::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::PowerOfTwo | UnaryOp::Exponent) | Op::Select(_) => 1,
         Op::Binary(BinaryOp::Min | BinaryOp::Max) => 1,
@@ -61,28 +73,6 @@ pub fn temporaries(op: &Op, isa: Isa) -> usize {
         Op::AddPairProducts | Op::AddQuadProducts => usize::from(!isa.has_dot_products()),
         _ => 0,
     }
-}
-
-pub fn encode(program: &Program, allocation: &Allocation, isa: Isa) -> Result<Code, Error> {
-    let mut assembler = Assembler::new();
-    let labels = (0..program.labels).map(|_| assembler.target()).collect();
-    let mut encoder = Encoder { assembler, labels, isa };
-    encoder.enter((FIRST_SPILL_SLOT + allocation.stack_slots) * SLOT_BYTES);
-    let machine_register = |register: machine::Register| {
-        let number = allocation.numbers[register.0 as usize];
-        match program.class_of(register) {
-            Class::Integer => INTEGERS[usize::from(number)],
-            Class::Vector => YMM0 + u32::from(number),
-        }
-    };
-    for Instruction { op, result, operands, temporaries } in &program.instructions {
-        let (read, overwritten) = (operands.map(machine_register), temporaries.map(machine_register));
-        let result = result.map_or(Register::None, machine_register);
-        encoder.instruction(op, result, &read[..operands.len()], &overwritten[..temporaries.len()]);
-    }
-    encoder.leave();
-    let (bytes, instructions_end) = encoder.assembler.finish()?;
-    Ok(Code { bytes, instructions_end, isa })
 }
 
 pub fn disassemble(bytes: &[u8]) -> String {
@@ -106,33 +96,80 @@ struct Encoder {
     assembler: Assembler,
     labels: Vec<Target>,
     isa: Isa,
+    /// How many lanes each of the lasting mask registers enables.
+    held_masks: Vec<usize>,
 }
 
 fn at(base: Register, offset: i64) -> MemoryOperand {
     MemoryOperand::with_base_displ_size(base, offset, u32::from(offset != 0))
 }
 
-fn in_frame(slot: usize, byte: usize) -> MemoryOperand {
-    at(RSP, (slot * SLOT_BYTES + byte) as i64)
-}
-
 impl Encoder {
+    fn is_wide(&self) -> bool {
+        matches!(self.isa, Isa::Avx512 { .. })
+    }
+
+    fn lanes(&self) -> usize {
+        if self.is_wide() { 16 } else { 8 }
+    }
+
+    fn slot_bytes(&self) -> usize {
+        self.lanes() * size_of::<f32>()
+    }
+
+    fn form(&self, code: iced_x86::Code) -> iced_x86::Code {
+        if self.is_wide() { forms::widened(code) } else { code }
+    }
+
+    fn in_frame(&self, slot: usize, byte: usize) -> MemoryOperand {
+        at(RSP, (slot * self.slot_bytes() + byte) as i64)
+    }
+
+    fn function(&mut self, program: &Program, allocation: &Allocation) {
+        self.enter((FIRST_SPILL_SLOT + allocation.stack_slots) * self.slot_bytes());
+        let (mut foldable, mut first_vector) = (vec![], YMM0);
+        if self.is_wide() {
+            self.hold_masks(program);
+            (foldable, first_vector) = (fold::foldable(program, self.isa.has_dot_products()), ZMM0);
+        }
+        let machine_register = |register: machine::Register| {
+            let number = allocation.numbers[register.0 as usize];
+            match program.class_of(register) {
+                Class::Integer => INTEGERS[usize::from(number)],
+                Class::Vector => first_vector + u32::from(number),
+            }
+        };
+        let mut waiting = Option::None;
+        for (number, Instruction { op, result, operands, temporaries }) in program.instructions.iter().enumerate() {
+            let (read, overwritten) = (operands.map(machine_register), temporaries.map(machine_register));
+            let result = result.map_or(Register::None, machine_register);
+            if let Some((load, position)) = waiting.take() {
+                self.folded(load, (*op, position), result, &read[..operands.len()]);
+            } else if let Some(&Some(position)) = foldable.get(number) {
+                waiting = Some(((*op, read[0]), position));
+            } else {
+                self.instruction(op, result, &read[..operands.len()], &overwritten[..temporaries.len()]);
+            }
+        }
+        self.leave();
+    }
+
     fn enter(&mut self, frame_bytes: usize) {
         CALLEE_SAVED.into_iter().for_each(|register| put!(self, Push_r64, register));
         put!(self, Mov_r64_rm64, RAX, RSP);
-        put!(self, And_rm64_imm8, RSP, -(SLOT_BYTES as i32));
+        put!(self, And_rm64_imm8, RSP, -(self.slot_bytes() as i32));
         // Touching each page on the way down means that a large frame cannot jump the stack's guard page.
         for done in (0..frame_bytes).step_by(PAGE_BYTES) {
             put!(self, Sub_rm64_imm32, RSP, (frame_bytes - done).min(PAGE_BYTES) as i32);
             put!(self, Mov_rm64_r64, at(RSP, 0), RAX);
         }
         for (word, register) in PARAMETERS.into_iter().chain([RAX]).enumerate() {
-            put!(self, Mov_rm64_r64, in_frame(ENTRY_SLOT, 8 * word), register);
+            put!(self, Mov_rm64_r64, self.in_frame(ENTRY_SLOT, 8 * word), register);
         }
     }
 
     fn leave(&mut self) {
-        put!(self, Mov_r64_rm64, RSP, in_frame(ENTRY_SLOT, 8 * PARAMETERS.len()));
+        put!(self, Mov_r64_rm64, RSP, self.in_frame(ENTRY_SLOT, 8 * PARAMETERS.len()));
         CALLEE_SAVED.into_iter().rev().for_each(|register| put!(self, Pop_r64, register));
         for code in [VEX_Vzeroupper, Retnq] {
             self.assembler.put(Ok(iced_x86::Instruction::with(code)));
@@ -141,7 +178,9 @@ impl Encoder {
 
     fn instruction(&mut self, op: &Op, result: Register, operands: &[Register], temporaries: &[Register]) {
         match *op {
-            Op::Parameter(parameter) => put!(self, Mov_r64_rm64, result, in_frame(ENTRY_SLOT, 8 * parameter as usize)),
+            Op::Parameter(parameter) => {
+                put!(self, Mov_r64_rm64, result, self.in_frame(ENTRY_SLOT, 8 * parameter as usize))
+            }
             Op::Word(number) => put!(self, Mov_r64_rm64, result, at(operands[0], 8 * number as i64)),
             Op::LoadInteger(element, offset) => {
                 let address = self.address(operands[0], offset);
@@ -154,19 +193,18 @@ impl Encoder {
 
             Op::Constant(value) => self.constant(result, value.to_bits()),
             Op::FromInteger => self.convert_integer(result, operands[0]),
-            Op::Blend(lane) => {
-                put!(self, VEX_Vblendps_ymm_ymm_ymmm256_imm8, result, operands[0], operands[1], 1u32 << lane)
-            }
+            Op::Blend(lane) => self.blend(lane, result, operands[0], operands[1]),
             Op::Copy => self.copy(result, operands[0]),
             Op::Load(place) => self.load(place, result, operands, temporaries),
+            Op::Store(place) if self.is_wide() => self.store_masked(place, operands, temporaries),
             Op::Store(place) => self.store(place, operands, temporaries),
             Op::Prefetch(offset) => {
                 let address = self.address(operands[0], offset);
                 put!(self, Prefetcht1_m8, address);
             }
             Op::Unary(op) => self.unary(op, result, operands[0], temporaries),
-            Op::Binary(op) => self.binary(op, result, operands[0], operands[1], temporaries.first().copied()),
-            Op::Clamp(op) => self.binary(op, result, operands[0], operands[1], Option::None),
+            Op::Binary(op) => self.binary(op, result, operands[0], operands[1], temporaries),
+            Op::Clamp(op) => put!(self, vector::arithmetic(op), result, operands[0], operands[1]),
             Op::IntegerBinary(op) => {
                 let code = if op == BinaryOp::Add { VEX_Vpaddd_ymm_ymm_ymmm256 } else { VEX_Vpsubd_ymm_ymm_ymmm256 };
                 put!(self, code, result, operands[0], operands[1]);
@@ -176,7 +214,7 @@ impl Encoder {
             Op::ScaleLanes(factor) => self.scale_lanes(result, operands[0], factor.cast_unsigned()),
             Op::ToFloat => put!(self, VEX_Vcvtdq2ps_ymm_ymmm256, result, operands[0]),
             Op::Fma => self.fma(result, operands[0], operands[1], operands[2]),
-            Op::Select(comparison) => self.select(comparison, result, operands, temporaries[0]),
+            Op::Select(comparison) => self.select(comparison, result, operands, temporaries),
             Op::AcrossLanes(op) => self.across_lanes(op, result, operands[0], temporaries),
 
             Op::Label(label) | Op::LoopHead(label) => self.assembler.bind(self.labels[label.0 as usize]),
@@ -187,12 +225,12 @@ impl Encoder {
             }
 
             Op::Spill(slot) => {
-                let code = if operands[0].is_ymm() { VEX_Vmovaps_ymmm256_ymm } else { Mov_rm64_r64 };
-                put!(self, code, in_frame(FIRST_SPILL_SLOT + slot, 0), operands[0]);
+                let code = if INTEGERS.contains(&operands[0]) { Mov_rm64_r64 } else { VEX_Vmovaps_ymmm256_ymm };
+                put!(self, code, self.in_frame(FIRST_SPILL_SLOT + slot, 0), operands[0]);
             }
             Op::Reload(slot) => {
-                let code = if result.is_ymm() { VEX_Vmovaps_ymm_ymmm256 } else { Mov_r64_rm64 };
-                put!(self, code, result, in_frame(FIRST_SPILL_SLOT + slot, 0));
+                let code = if INTEGERS.contains(&result) { Mov_r64_rm64 } else { VEX_Vmovaps_ymm_ymmm256 };
+                put!(self, code, result, self.in_frame(FIRST_SPILL_SLOT + slot, 0));
             }
         }
     }

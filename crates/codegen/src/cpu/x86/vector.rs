@@ -1,14 +1,14 @@
 //! Vector arithmetic. Any result may share its register with an operand.
 
 use iced_x86::Code::*;
-use iced_x86::{Instruction, Register};
+use iced_x86::{Code, Instruction, Register};
 use rtvm_kir::{BinaryOp, Comparison, Isa, UnaryOp};
 
-use super::{Encoder, LANES_SLOT, in_frame};
+use super::{Encoder, LANES_SLOT};
 
-const SIGN_BIT: u32 = 1 << 31;
-const EXPONENT_BIAS: u32 = 127;
-const MANTISSA_BITS: u32 = 23;
+pub const SIGN_BIT: u32 = 1 << 31;
+pub const EXPONENT_BIAS: u32 = 127;
+pub const MANTISSA_BITS: u32 = 23;
 
 // Immediates of vroundps, each with exceptions suppressed.
 const ROUND_TO_EVEN: u32 = 8;
@@ -22,7 +22,24 @@ const LESS: u32 = 0x11;
 const LESS_OR_EQUAL: u32 = 0x12;
 
 pub fn lower_half(vector: Register) -> Register {
-    Register::XMM0 + (vector as u32 - Register::YMM0 as u32)
+    const REGISTERS_OF_A_WIDTH: u32 = Register::YMM0 as u32 - Register::XMM0 as u32;
+    vector - REGISTERS_OF_A_WIDTH
+}
+
+pub fn low_128_bits(vector: Register) -> Register {
+    if vector < Register::YMM0 { vector } else { low_128_bits(lower_half(vector)) }
+}
+
+/// vminps and vmaxps give their second operand when either is NaN.
+pub fn arithmetic(op: BinaryOp) -> Code {
+    match op {
+        BinaryOp::Add => VEX_Vaddps_ymm_ymm_ymmm256,
+        BinaryOp::Sub => VEX_Vsubps_ymm_ymm_ymmm256,
+        BinaryOp::Mul => VEX_Vmulps_ymm_ymm_ymmm256,
+        BinaryOp::Div => VEX_Vdivps_ymm_ymm_ymmm256,
+        BinaryOp::Min => VEX_Vminps_ymm_ymm_ymmm256,
+        BinaryOp::Max => VEX_Vmaxps_ymm_ymm_ymmm256,
+    }
 }
 
 impl Encoder {
@@ -30,11 +47,12 @@ impl Encoder {
         if bits == 0 {
             return put!(self, VEX_Vxorps_ymm_ymm_ymmm256, result, result, result);
         }
-        self.assembler.put_with_constant(&[bits], |word| Instruction::with2(VEX_Vbroadcastss_ymm_m32, result, word));
+        let code = self.form(VEX_Vbroadcastss_ymm_m32);
+        self.assembler.put_with_constant(&[bits], |word| Instruction::with2(code, result, word));
     }
 
     pub(super) fn convert_integer(&mut self, result: Register, integer: Register) {
-        let low = lower_half(result);
+        let low = low_128_bits(result);
         self.constant(result, 0);
         put!(self, VEX_Vcvtsi2ss_xmm_xmm_rm64, low, low, integer);
         put!(self, VEX_Vbroadcastss_ymm_xmm, result, low);
@@ -46,8 +64,18 @@ impl Encoder {
         }
     }
 
+    pub(super) fn blend(&mut self, lane: usize, result: Register, others: Register, chosen: Register) {
+        if self.is_wide() {
+            return self.blend_by_mask(lane, result, others, chosen);
+        }
+        put!(self, VEX_Vblendps_ymm_ymm_ymmm256_imm8, result, others, chosen, 1u32 << lane);
+    }
+
     pub(super) fn unary(&mut self, op: UnaryOp, result: Register, x: Register, temporaries: &[Register]) {
         match op {
+            UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Exponent | UnaryOp::PowerOfTwo if self.is_wide() => {
+                self.bitwise_unary(op, result, x);
+            }
             UnaryOp::Neg | UnaryOp::Abs => {
                 self.constant(temporaries[0], SIGN_BIT);
                 let code = if op == UnaryOp::Neg { VEX_Vxorps_ymm_ymm_ymmm256 } else { VEX_Vandnps_ymm_ymm_ymmm256 };
@@ -72,31 +100,24 @@ impl Encoder {
         }
     }
 
-    /// vminps and vmaxps give `b` when either operand is NaN. With a `temporary`, a NaN in `a` is kept too.
     pub(super) fn binary(
         &mut self,
         op: BinaryOp,
         result: Register,
         a: Register,
         b: Register,
-        temporary: Option<Register>,
+        temporaries: &[Register],
     ) {
-        let code = match op {
-            BinaryOp::Add => VEX_Vaddps_ymm_ymm_ymmm256,
-            BinaryOp::Sub => VEX_Vsubps_ymm_ymm_ymmm256,
-            BinaryOp::Mul => VEX_Vmulps_ymm_ymm_ymmm256,
-            BinaryOp::Div => VEX_Vdivps_ymm_ymm_ymmm256,
-            BinaryOp::Min => VEX_Vminps_ymm_ymm_ymmm256,
-            BinaryOp::Max => VEX_Vmaxps_ymm_ymm_ymmm256,
-        };
-        match temporary.filter(|_| matches!(op, BinaryOp::Min | BinaryOp::Max)) {
-            None => put!(self, code, result, a, b),
-            Some(is_nan) => {
+        let code = arithmetic(op);
+        match op {
+            BinaryOp::Min | BinaryOp::Max if self.is_wide() => self.extreme_by_mask(code, result, a, b),
+            BinaryOp::Min | BinaryOp::Max => {
                 // The comparison gives all ones, which is itself a NaN.
-                put!(self, VEX_Vcmpps_ymm_ymm_ymmm256_imm8, is_nan, a, a, UNORDERED);
+                put!(self, VEX_Vcmpps_ymm_ymm_ymmm256_imm8, temporaries[0], a, a, UNORDERED);
                 put!(self, code, result, a, b);
-                put!(self, VEX_Vorps_ymm_ymm_ymmm256, result, result, is_nan);
+                put!(self, VEX_Vorps_ymm_ymm_ymmm256, result, result, temporaries[0]);
             }
+            _ => put!(self, code, result, a, b),
         }
     }
 
@@ -112,7 +133,10 @@ impl Encoder {
         if factor.is_power_of_two() {
             return put!(self, VEX_Vpslld_ymm_ymm_imm8, result, x, factor.ilog2());
         }
-        self.assembler.put_with_constant(&[factor; super::LANES], |factors| {
+        if self.is_wide() {
+            return self.with_word(VEX_Vpmulld_ymm_ymm_ymmm256, result, x, factor);
+        }
+        self.assembler.put_with_constant(&[factor; 8], |factors| {
             Instruction::with3(VEX_Vpmulld_ymm_ymm_ymmm256, result, x, factors)
         });
     }
@@ -133,7 +157,7 @@ impl Encoder {
     }
 
     pub(super) fn add_quad_products(&mut self, result: Register, operands: &[Register], temporaries: &[Register]) {
-        const PAIRS_OF_ONES: [u32; super::LANES] = [0x0001_0001; super::LANES];
+        const PAIRS_OF_ONES: [u32; 16] = [0x0001_0001; 16];
         let &[a, b, sum] = operands else { unreachable!("it has three operands") };
         let &[products] = temporaries else {
             // The instruction adds in place, so a sum that is still needed waits in the frame.
@@ -145,24 +169,30 @@ impl Encoder {
             if result == sum {
                 return put!(self, code, result, a, b);
             }
-            put!(self, VEX_Vmovaps_ymmm256_ymm, in_frame(LANES_SLOT, 0), sum);
+            put!(self, VEX_Vmovaps_ymmm256_ymm, self.in_frame(LANES_SLOT, 0), sum);
             put!(self, code, sum, a, b);
             self.copy(result, sum);
-            return put!(self, VEX_Vmovaps_ymm_ymmm256, sum, in_frame(LANES_SLOT, 0));
+            return put!(self, VEX_Vmovaps_ymm_ymmm256, sum, self.in_frame(LANES_SLOT, 0));
         };
         put!(self, VEX_Vpmaddubsw_ymm_ymm_ymmm256, products, a, b);
-        self.assembler.put_with_constant(&PAIRS_OF_ONES, |ones| {
-            Instruction::with3(VEX_Vpmaddwd_ymm_ymm_ymmm256, products, products, ones)
-        });
+        let (code, ones) = (self.form(VEX_Vpmaddwd_ymm_ymm_ymmm256), &PAIRS_OF_ONES[..self.lanes()]);
+        self.assembler.put_with_constant(ones, |ones| Instruction::with3(code, products, products, ones));
         put!(self, VEX_Vpaddd_ymm_ymm_ymmm256, result, sum, products);
     }
 
-    pub(super) fn select(&mut self, comparison: Comparison, result: Register, operands: &[Register], mask: Register) {
+    pub(super) fn select(
+        &mut self,
+        comparison: Comparison,
+        result: Register,
+        operands: &[Register],
+        temporaries: &[Register],
+    ) {
         let predicate = match comparison {
             Comparison::Less => LESS,
             Comparison::LessOrEqual => LESS_OR_EQUAL,
             Comparison::Equal => EQUAL,
         };
+        let &[mask] = temporaries else { return self.select_by_mask(predicate, result, operands) };
         put!(self, VEX_Vcmpps_ymm_ymm_ymmm256_imm8, mask, operands[0], operands[1], predicate);
         put!(self, VEX_Vblendvps_ymm_ymm_ymmm256_ymm, result, operands[3], operands[2], mask);
     }
@@ -171,9 +201,16 @@ impl Encoder {
         const SWAP_HALVES: u32 = 0x01;
         const SWAP_PAIRS: u32 = 0b01_00_11_10;
         const SWAP_NEIGHBOURS: u32 = 0b10_11_00_01;
-        let (swapped, spare) = (temporaries[0], Some(temporaries[1]));
-        put!(self, VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, swapped, x, x, SWAP_HALVES);
-        self.binary(op, result, x, swapped, spare);
+        let (swapped, spare) = (temporaries[0], &temporaries[1..]);
+        if self.is_wide() {
+            for (swap, from) in [(SWAP_PAIRS, x), (SWAP_NEIGHBOURS, result)] {
+                put!(self, EVEX_Vshuff32x4_zmm_k1z_zmm_zmmm512b32_imm8, swapped, from, from, swap);
+                self.binary(op, result, from, swapped, spare);
+            }
+        } else {
+            put!(self, VEX_Vperm2f128_ymm_ymm_ymmm256_imm8, swapped, x, x, SWAP_HALVES);
+            self.binary(op, result, x, swapped, spare);
+        }
         for swap in [SWAP_PAIRS, SWAP_NEIGHBOURS] {
             put!(self, VEX_Vpermilps_ymm_ymmm256_imm8, swapped, result, swap);
             self.binary(op, result, result, swapped, spare);
