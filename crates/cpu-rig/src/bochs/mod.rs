@@ -69,6 +69,11 @@ pub fn run(jobs: &[Job], cpu: &Cpu, model: &str) -> Vec<[Arguments; 2]> {
     jobs.iter().zip(placed).map(read).collect()
 }
 
+fn last_lines(text: &str, count: usize) -> String {
+    let lines: Vec<_> = text.lines().collect();
+    lines[lines.len().saturating_sub(count)..].join("\n")
+}
+
 /// The image as the calls leave it. After a fault: how many calls had ended, and the end of the log.
 fn boot(image: &[u8], model: &str) -> Result<Vec<u8>, (usize, String)> {
     let megabytes = (PAGE_TABLES + image.len()).div_ceil(1 << 20) + 4;
@@ -99,8 +104,7 @@ fn boot(image: &[u8], model: &str) -> Result<Vec<u8>, (usize, String)> {
     let calls = output.stdout.iter().filter(|&&byte| byte == firmware::PROGRESS).count();
     let log = fs::read_to_string(folder.path().join("log")).unwrap_or_default();
     fs::read(folder.path().join("after")).ok().filter(|_| !log.contains("PANIC")).ok_or_else(|| {
-        let last: Vec<_> = log.lines().rev().take(40).collect();
-        let log = last.into_iter().rev().collect::<Vec<_>>().join("\n");
-        (calls, format!("{log}\n{}", String::from_utf8_lossy(&output.stderr)))
+        let printed = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        (calls, [last_lines(&log, 24), last_lines(&printed[0], 4), last_lines(&printed[1], 4)].join("\n"))
     })
 }

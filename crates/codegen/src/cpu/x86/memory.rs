@@ -6,7 +6,7 @@ use iced_x86::Register::{self, AL, AX, EAX, RAX};
 use iced_x86::{Instruction, MemoryOperand};
 use rtvm_kir::Scalar;
 
-use super::vector::lower_half;
+use super::vector::{low_128_bits, lower_half};
 use super::{Encoder, LANES_SLOT, at};
 use crate::cpu::machine::{Lanes, Place};
 
@@ -84,7 +84,19 @@ impl Encoder {
             Scalar::I32 => VEX_Vcvtdq2ps_ymm_ymmm256,
             _ => VEX_Vmovups_ymm_ymmm256,
         };
-        self.assembler.put_zeroing(mask, Instruction::with2(self.form(code), result, address));
+        // A widening load is a load and a shuffle anyway, and apart only the plain move has to suppress faults.
+        let narrow = match element.bytes() {
+            1 => Some((EVEX_Vmovdqu8_xmm_k1z_xmmm128, low_128_bits(result))),
+            2 => Some((EVEX_Vmovdqu16_ymm_k1z_ymmm256, lower_half(result))),
+            _ => None,
+        };
+        match narrow.filter(|_| mask != Register::None) {
+            Some((fetch, elements)) => {
+                self.assembler.put_zeroing(mask, Instruction::with2(fetch, elements, address));
+                put!(self, code, result, elements);
+            }
+            None => self.assembler.put_zeroing(mask, Instruction::with2(self.form(code), result, address)),
+        }
         match element {
             Scalar::Bf16 => put!(self, VEX_Vpslld_ymm_ymm_imm8, result, result, 16),
             Scalar::U8 | Scalar::I8 | Scalar::I16 => put!(self, VEX_Vcvtdq2ps_ymm_ymmm256, result, result),
