@@ -28,7 +28,7 @@ use rtvm_kir::Target;
 pub fn supports(target: &Target, graph: &Graph, node: &Node) -> Result<(), String> {
     match target {
         Target::Cpu(_) => cpu::supports(graph, node),
-        Target::Gpu(_) => gpu::supports(graph, node),
+        Target::Gpu(target) => gpu::supports(target, graph, node),
     }
 }
 

@@ -1,5 +1,7 @@
 //! The data structures of the kernel IR.
 
+use std::collections::HashSet;
+
 use crate::{Condition, Index};
 
 /// The type of one lane, or of one element in memory.
@@ -78,6 +80,13 @@ pub struct Buffer {
     pub memory: Memory,
     /// No kernel ever writes it, so it may be read before [`Stmt::WaitForPrevious`].
     pub constant: bool,
+}
+
+impl Buffer {
+    /// How its elements are taken for a variable of this type. `I32` variables come and go bit for bit.
+    pub fn element_for(&self, variable: Type) -> Scalar {
+        if variable.scalar == Scalar::I32 { Scalar::I32 } else { self.element }
+    }
 }
 
 /// Which lanes of an access touch memory. The others load zero and store nothing.
@@ -296,6 +305,22 @@ pub enum Stmt {
     ReleaseNext,
 }
 
+impl Stmt {
+    /// Visits each statement of the body, and of the bodies within it.
+    pub fn walk(body: &[Stmt], visit: &mut impl FnMut(&Stmt)) {
+        for statement in body {
+            visit(statement);
+            match statement {
+                Stmt::For { body, .. } => Stmt::walk(body, visit),
+                Stmt::If { then, otherwise, .. } => {
+                    [then, otherwise].into_iter().for_each(|body| Stmt::walk(body, visit))
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Kernel {
     pub name: String,
@@ -331,6 +356,28 @@ impl Kernel {
             let (a, b) = (least.saturating_mul(coefficient), greatest.saturating_mul(coefficient));
             (low.saturating_add(a.min(b)), high.saturating_add(a.max(b)))
         })
+    }
+
+    /// How many lanes a GPU can move at once.
+    pub fn width(&self, access: &Access, lanes: usize) -> usize {
+        let element = self.buffer(access.buffer).element;
+        let widest = if element == Scalar::I64 { 1 } else { CHUNK_BYTES / element.bytes() };
+        let suits = |&width: &usize| {
+            let masks_whole = !matches!(&access.mask, Mask::First(count) if !count.is_multiple_of(width));
+            width <= widest && lanes.is_multiple_of(width) && access.index.is_multiple_of(width) && masks_whole
+        };
+        [16, 8, 4, 2].into_iter().find(suits).filter(|_| access.stride == 1).unwrap_or(1)
+    }
+
+    /// The variables that some statement sets.
+    pub fn overwritten(&self) -> HashSet<Var> {
+        let mut found = HashSet::new();
+        Stmt::walk(&self.body, &mut |statement| {
+            if let Stmt::Set(var, _) = statement {
+                found.insert(*var);
+            }
+        });
+        found
     }
 
     /// Whether the kernel may be launched before the one ahead of it has ended.

@@ -5,6 +5,7 @@
 //! turn it into code, and [`interpret`] gives its meaning, with every access checked.
 
 mod builder;
+mod gpu;
 mod index;
 mod interpret;
 mod kernel;
@@ -14,13 +15,14 @@ mod target;
 mod verify;
 
 pub use builder::{Builder, gcd};
+pub use gpu::{Adapter, Family, Gpu};
 pub use index::{Condition, Index};
 pub use interpret::{Fault, interpret, round_to_tf32};
 pub use kernel::{
     Access, BinaryOp, Buffer, BufferId, CHUNK_BYTES, Comparison, Expr, IndexOp, Kernel, Mask, Memory, Scalar, Stmt,
     Type, UnaryOp, Var, WARP,
 };
-pub use target::{Cpu, Gpu, Isa, NeonDot, Target};
+pub use target::{Cpu, Isa, NeonDot, Target};
 pub use verify::{Malformed, verify};
 
 #[cfg(test)]

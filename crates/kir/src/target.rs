@@ -2,17 +2,19 @@
 
 use std::fmt;
 
-use crate::Scalar;
+use serde::{Deserialize, Serialize};
+
+use crate::Gpu;
 
 /// The hardware that code is generated for.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Target {
     Cpu(Cpu),
     Gpu(Gpu),
 }
 
 /// A CPU's vector instruction set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Isa {
     /// x86-64 with AVX2, FMA and F16C.
     Avx2,
@@ -20,17 +22,22 @@ pub enum Isa {
     AvxVnni,
     Avx512Vnni,
     /// x86-64 with AVX-512 F, BW, DQ and VL, on all 512 bits.
-    Avx512 { vnni: bool },
+    Avx512 {
+        vnni: bool,
+    },
     /// AArch64, whose vectors have 128 bits.
     Neon(NeonDot),
     /// RV64GC with version 1.0 of the vector extension. `vlen` counts a register's bits; `zvfh` is its fp16.
-    Rvv { vlen: usize, zvfh: bool },
+    Rvv {
+        vlen: usize,
+        zvfh: bool,
+    },
     /// RV64GC without vectors.
     Rv64,
 }
 
 /// The dot products of bytes that an AArch64 core has. Each includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum NeonDot {
     None,
     /// `sdot` and `udot`, of FEAT_DotProd.
@@ -79,7 +86,7 @@ impl fmt::Display for Isa {
 }
 
 /// A CPU. Sizes are in bytes, and rates are those of one core.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cpu {
     pub isa: Isa,
     pub threads: usize,
@@ -143,72 +150,5 @@ impl Cpu {
             Isa::Rvv { vlen, .. } => Cpu { lanes: vlen / 32, ..x60 },
             Isa::Rv64 => Cpu { lanes: 1, ..x60 },
         }
-    }
-}
-
-/// A CUDA GPU. Sizes are in bytes.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Gpu {
-    /// Compute capability: 90 for `sm_90`.
-    pub sm: u32,
-    pub multiprocessors: usize,
-    /// The most that one block may opt in to.
-    pub shared_per_block: usize,
-    pub shared_per_multiprocessor: usize,
-    pub threads_per_multiprocessor: usize,
-    pub l2: usize,
-    pub cycles_per_second: f64,
-    pub memory_bytes_per_second: f64,
-}
-
-impl Gpu {
-    /// The best-known GPU of a compute capability, for compiling without the device.
-    pub fn typical(sm: u32) -> Gpu {
-        // Multiprocessors; shared KiB per block and per multiprocessor; threads; L2 MiB; GHz; GB/s.
-        let (multiprocessors, block, shared, threads, l2, ghz, bandwidth) = match sm {
-            ..70 => (56, 48, 64, 2048, 4, 1.3, 730.0),
-            70..75 => (80, 96, 96, 2048, 6, 1.5, 900.0),
-            75..80 => (40, 64, 64, 1024, 4, 1.5, 320.0),
-            80 => (108, 163, 164, 2048, 40, 1.4, 1555.0),
-            90..120 => (132, 227, 228, 2048, 50, 1.75, 3350.0),
-            _ => (82, 99, 100, 1536, 6, 1.7, 930.0),
-        };
-        Gpu {
-            sm,
-            multiprocessors,
-            shared_per_block: block << 10,
-            shared_per_multiprocessor: shared << 10,
-            threads_per_multiprocessor: threads,
-            l2: l2 << 20,
-            cycles_per_second: ghz * 1e9,
-            memory_bytes_per_second: bandwidth * 1e9,
-        }
-    }
-
-    /// The fp32 multiply-adds of one multiprocessor.
-    pub fn fmas_per_cycle(&self) -> usize {
-        if matches!(self.sm, 60 | 70..=80) { 64 } else { 128 }
-    }
-
-    /// The nominal multiply-adds of one multiprocessor in [`Expr::MatrixFma`](crate::Expr::MatrixFma), if it has that
-    /// for operands of this type.
-    pub fn matrix_fmas_per_cycle(&self, operands: Scalar) -> Option<usize> {
-        let of_halves = match self.sm {
-            80 => 1024,
-            90..120 => 2048,
-            _ => 512,
-        };
-        let since = if operands == Scalar::F16 { 75 } else { 80 };
-        (self.sm >= since).then_some(of_halves * 2 / operands.bytes())
-    }
-
-    /// Whether it has [`Stmt::StartCopy`](crate::Stmt::StartCopy).
-    pub fn copies_asynchronously(&self) -> bool {
-        self.sm >= 80
-    }
-
-    /// Whether it has [`Stmt::WaitForPrevious`](crate::Stmt::WaitForPrevious).
-    pub fn overlaps_launches(&self) -> bool {
-        self.sm >= 90
     }
 }

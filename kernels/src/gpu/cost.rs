@@ -21,7 +21,6 @@ pub const MEMORY_LATENCY: f64 = 900.0;
 pub const FETCH_CYCLES: f64 = 1.5;
 
 const REGISTERS: usize = 1 << 16;
-const THREAD_REGISTERS: usize = 255;
 const MOST_BLOCKS: usize = 16;
 const RESERVED_SHARED_BYTES: usize = 1024;
 
@@ -38,10 +37,13 @@ pub struct Grid {
 
 impl Grid {
     pub fn check(&self, gpu: &Gpu) -> Result<(), Invalid> {
-        require(self.threads <= 1024, "a block has too many threads")?;
+        require(self.threads <= gpu.threads_per_block, "a block has too many threads")?;
         require(self.blocks <= i32::MAX as usize, "there are too many blocks")?;
         require(self.shared_bytes <= gpu.shared_per_block, "the tiles do not fit shared memory")?;
-        require(self.registers <= THREAD_REGISTERS && self.by_registers() > 0, "the tile does not fit the registers")
+        require(
+            self.registers <= gpu.registers_per_thread && self.by_registers() > 0,
+            "the tile does not fit the registers",
+        )
     }
 
     fn by_registers(&self) -> usize {

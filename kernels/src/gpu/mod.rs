@@ -19,9 +19,9 @@ use crate::cpu::{self, is_depthwise};
 use crate::space::{Invalid, Template, require};
 
 /// The operators that a CPU has templates for, but for the widest attention.
-pub(crate) fn supports(graph: &Graph, node: &Node) -> Result<(), String> {
+pub(crate) fn supports(gpu: &Gpu, graph: &Graph, node: &Node) -> Result<(), String> {
     cpu::supports(graph, node)?;
-    if let Op::Attention(_) = node.op { attention::supports(graph, node) } else { Ok(()) }
+    if let Op::Attention(_) = node.op { attention::supports(gpu, graph, node) } else { Ok(()) }
 }
 
 /// Channels last.

@@ -24,27 +24,11 @@ fn shape(bytes: usize) -> &'static str {
     }
 }
 
-/// How a buffer's elements are taken. `I32` variables come and go bit for bit.
-fn element(buffer: &Buffer, variable: Type) -> Scalar {
-    if variable.scalar == Scalar::I32 { Scalar::I32 } else { buffer.element }
-}
-
 fn operand(words: &[Value]) -> Value {
     if let [only] = words { only.clone() } else { Value::vector(words) }
 }
 
 impl Emitter<'_> {
-    /// How many lanes one instruction can move.
-    fn width(&self, access: &Access, lanes: usize) -> usize {
-        let element = self.kernel.buffer(access.buffer).element;
-        let widest = if element == Scalar::I64 { 1 } else { CHUNK_BYTES / element.bytes() };
-        let suits = |&width: &usize| {
-            let masks_whole = !matches!(&access.mask, Mask::First(count) if !count.is_multiple_of(width));
-            width <= widest && lanes.is_multiple_of(width) && access.index.is_multiple_of(width) && masks_whole
-        };
-        [16, 8, 4, 2].into_iter().find(suits).filter(|_| access.stride == 1).unwrap_or(1)
-    }
-
     fn transfer(&mut self, access: &Access, lane: usize) -> Transfer {
         let guard = match &access.mask {
             Mask::All => None,
@@ -87,8 +71,8 @@ impl Emitter<'_> {
     pub(super) fn load(&mut self, access: &Access, ty: Type) -> Vec<Value> {
         let buffer = self.kernel.buffer(access.buffer);
         let is_broadcast = access.stride == 0 && !matches!(access.mask, Mask::First(_));
-        let (count, width) = (if is_broadcast { 1 } else { ty.lanes }, self.width(access, ty.lanes));
-        let (piece, mut lanes) = (Type { scalar: element(buffer, ty), lanes: width }, vec![]);
+        let (count, width) = (if is_broadcast { 1 } else { ty.lanes }, self.kernel.width(access, ty.lanes));
+        let (piece, mut lanes) = (Type { scalar: buffer.element_for(ty), lanes: width }, vec![]);
         for lane in (0..count).step_by(width) {
             if buffer.element == Scalar::I64 {
                 let integer = self.load_integer(access, lane);
@@ -115,10 +99,10 @@ impl Emitter<'_> {
             Memory::Global { .. } if buffer.len == 1 => "volatile.global",
             Memory::Global { .. } => "global",
         };
-        let width = self.width(access, ty.lanes);
+        let width = self.kernel.width(access, ty.lanes);
         for first in (0..ty.lanes).step_by(width) {
             let lanes: Vec<Lane> = (first..first + width).map(|lane| Lane::of(&words, ty.scalar, lane)).collect();
-            let stored = self.pack(&lanes, element(buffer, ty));
+            let stored = self.pack(&lanes, buffer.element_for(ty));
             let Transfer { guard, address } = self.transfer(access, first);
             let opcode = format!("st.{space}.{}", shape(width * buffer.element.bytes()));
             self.text.emit_if(guard.as_ref(), &opcode, &[&address, &operand(&stored)]);

@@ -10,7 +10,7 @@ mod vector;
 
 use std::collections::HashSet;
 
-use rtvm_kir::{Gpu, Kernel, Stmt, Var};
+use rtvm_kir::{Gpu, Kernel, Var};
 
 use crate::Error;
 use text::{Class, Text, Value};
@@ -71,15 +71,13 @@ struct Emitter<'k> {
 
 impl<'k> Emitter<'k> {
     fn run(kernel: &'k Kernel, sm: u32, index_class: Class) -> Result<Emitter<'k>, Error> {
-        let mut mutable = HashSet::new();
-        find_mutable(&kernel.body, &mut mutable);
         let mut emitter = Emitter {
             kernel,
             sm,
             version: 0,
             text: Text::default(),
             bindings: vec![Binding::Undefined; kernel.vars.len()],
-            mutable,
+            mutable: kernel.overwritten(),
             index_class,
             overflows: false,
             overlaps_previous: kernel.overlaps_previous(),
@@ -105,18 +103,5 @@ impl<'k> Emitter<'k> {
         let resident = resident.map_or(String::new(), |blocks| format!(".minnctapersm {blocks}\n"));
         let body = self.text.finish();
         format!("\n.visible .entry {name}({parameters})\n.reqntid {threads}, 1, 1\n{resident}{{\n{body}\tret;\n}}\n")
-    }
-}
-
-fn find_mutable(body: &[Stmt], found: &mut HashSet<Var>) {
-    for statement in body {
-        match statement {
-            Stmt::Set(var, _) => drop(found.insert(*var)),
-            Stmt::For { body, .. } => find_mutable(body, found),
-            Stmt::If { then, otherwise, .. } => {
-                [then, otherwise].into_iter().for_each(|body| find_mutable(body, found))
-            }
-            _ => {}
-        }
     }
 }

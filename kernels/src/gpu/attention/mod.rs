@@ -15,16 +15,18 @@ use crate::fused::Expression;
 use crate::space::{Invalid, Template, require};
 use crate::{Estimate, Knob, Lowered};
 
-/// A block holds whole rows of the queries and the keys.
+/// A block holds whole rows of the queries and the keys, which takes this much shared memory for each element of a row.
 const MOST_DEPTH: usize = 256;
+const BYTES_FOR_DEPTH: usize = 128;
 /// The operands, by number.
 const QUERIES: usize = 0;
 const KEYS: usize = 1;
 const VALUES: usize = 2;
 
-pub fn supports(graph: &Graph, node: &Node) -> Result<(), String> {
+pub fn supports(gpu: &Gpu, graph: &Graph, node: &Node) -> Result<(), String> {
+    let most = MOST_DEPTH.min(gpu.shared_per_block / BYTES_FOR_DEPTH);
     match graph.ty(node.inputs[QUERIES]).extents().last() {
-        Some(&depth) if depth > MOST_DEPTH => Err(format!("a head of {depth} is wider than {MOST_DEPTH}")),
+        Some(&depth) if depth > most => Err(format!("a head of {depth} is wider than {most}")),
         _ => Ok(()),
     }
 }
@@ -141,7 +143,8 @@ impl Attention {
             blocks: self.blocks(setting).iter().product(),
             threads,
             registers: 48 + setting.warp_rows + looping,
-            shared_bytes: extents.iter().map(|extents| extents.bytes()).sum(),
+            shared_bytes: extents.iter().map(|extents| extents.bytes()).sum::<usize>()
+                + self.gpu.shuffle_bytes(threads),
         }
     }
 }

@@ -88,10 +88,11 @@ impl Ends {
             _ => (0, size_of::<f32>()),
         };
         let pass = 12 + 4 * output.inputs.len() + tiling.lanes * (arithmetic + tiling.depth_warps);
+        let passing_sums = if tiling.stores_from_registers() { 0 } else { tiling.depth_warps * elements };
         Ends {
             instructions: (once + passes * pass) as f64,
             code: (once + batch * pass) as f64,
-            shared_cycles: (2 * tiling.depth_warps * elements * size_of::<f32>()) as f64 / LINE_BYTES,
+            shared_cycles: (2 * passing_sums * size_of::<f32>()) as f64 / LINE_BYTES,
             cache_bytes: (elements * bytes) as f64,
             waits: if tiling.fetches_early() || arithmetic == 0 { 0.0 } else { passes.div_ceil(batch) as f64 },
         }

@@ -46,7 +46,7 @@ impl Block {
         let guard = if overhangs { number.below(contraction.chunks()) } else { Condition::default() };
         let guard = guard.and(element.below(along));
         depth.insert(chunk_axis, element);
-        let position = &self.first[side] + row;
+        let position = &self.first[side] + if side == 0 { row.clone() } else { tiling.column(b, row) };
         let (coordinates, axis) = match side {
             0 => (problem.input_at(&self.plane, &spread(b, &position, &problem.rows), &depth), problem.channel_axis()),
             _ => (problem.weights_at(&self.plane, &position, &depth), problem.weight_channel_axis() + chunk_axis),

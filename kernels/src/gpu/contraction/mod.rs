@@ -142,8 +142,14 @@ impl Template for Contraction {
         let coarse = |knob: usize| knobs[knob].values.iter().map(|&value| value as usize);
         let warps = iproduct!([1, 2, 4], [1, 2], [1, 2, 4, 8]).filter(|(a, b, c)| (4..=8).contains(&(a * b * c)));
         let splits = coarse(7).filter(|split| split.is_power_of_two());
+        let slice_chunks = if self.gpu.adapter.is_some() { 4 } else { 8 };
         let start = |(rows, columns, (row_warps, column_warps, depth_warps), split): (_, _, (_, _, usize), _)| {
-            let steps = (8 / step / depth_warps).max(2);
+            let steps = (slice_chunks / step / depth_warps).max(2);
+            let widest = if self.gpu.adapter.is_some() && depth_warps == 1 {
+                lanes_dividing([columns / column_grain, 4])
+            } else {
+                8
+            };
             let wanted = [
                 rows,
                 columns,
@@ -153,7 +159,7 @@ impl Template for Contraction {
                 steps,
                 3,
                 split,
-                if split > 1 { 4 } else { 8 },
+                widest.min(if split > 1 { 4 } else { 8 }),
                 1,
                 1,
             ];

@@ -1,5 +1,6 @@
 //! From the warps' sums to the output. The sums pass through shared memory, which adds up the warps that share a tile
-//! and lets consecutive threads store consecutive vectors.
+//! and lets consecutive threads store consecutive vectors. Where that would cost memory of its own, a thread that has
+//! whole sums stores them itself.
 
 use rtvm_kir::{Access, BinaryOp, BufferId, Builder, Condition, Index, Mask, Memory, Scalar, Stmt, Type, Var};
 
@@ -47,8 +48,8 @@ pub struct Results<'a> {
     block: &'a Block,
     /// The task's output, or the workspace if the depth is split.
     target: Operand<'a>,
-    /// `[warp along the depth, row, column]`, in the place of the slices.
-    sums: BufferId,
+    /// `[warp along the depth, row, column]`, unless the sums are stored from registers.
+    sums: Option<BufferId>,
 }
 
 impl<'a> Results<'a> {
@@ -58,11 +59,17 @@ impl<'a> Results<'a> {
             _ => workspace(b, arguments, tiling),
         };
         let len = tiling.depth_warps * tiling.tile[0] * tiling.sums_pitch();
-        Results { tiling, block, target, sums: b.buffer("sums", Scalar::F32, len, Memory::Local { offset: 0 }) }
+        let sums = (!tiling.stores_from_registers()).then(|| match tiling.overlays_sums() {
+            true => b.buffer("sums", Scalar::F32, len, Memory::Local { offset: 0 }),
+            false => b.local("sums", Scalar::F32, len),
+        });
+        Results { tiling, block, target, sums }
     }
 
     fn sum_at(&self, part: &Index, row: &Index, column: &Index) -> Access {
-        self.sums.at((part * self.tiling.tile[0] + row) * self.tiling.sums_pitch() + column)
+        self.sums
+            .expect("the sums pass through shared memory")
+            .at((part * self.tiling.tile[0] + row) * self.tiling.sums_pitch() + column)
     }
 
     fn position(&self, at: &[Index; 2]) -> [Index; 2] {
@@ -86,18 +93,38 @@ impl<'a> Results<'a> {
         let piece = |pass: usize| {
             let number = (&first + pass) * tiling.threads + b.thread();
             let (at, exists) = (sweep.coordinates(b, &number), number.below(sweep.vectors()));
-            let at = [at[1].clone(), at[0].clone()];
-            let fetched = (tiling.split == 1).then(|| {
-                let spot = output_spot(b, tiling, &self.block.plane, self.position(&at).each_ref(), tiling.lanes);
-                self.target.fetch(b, spot.guarded(exists.clone()), &mut loads)
-            });
-            Piece { at, exists, fetched }
+            self.piece(b, [at[1].clone(), at[0].clone()], exists, &mut loads)
         };
         (0..count).map(piece).collect()
     }
 
+    fn piece(&self, b: &mut Builder, at: [Index; 2], exists: Condition, loads: &mut Loads) -> Piece {
+        let tiling = self.tiling;
+        let fetched = (tiling.split == 1).then(|| {
+            let spot = output_spot(b, tiling, &self.block.plane, self.position(&at).each_ref(), tiling.lanes);
+            self.target.fetch(b, spot.guarded(exists.clone()), loads)
+        });
+        Piece { at, exists, fetched }
+    }
+
+    fn store_from_registers(&self, b: &mut Builder, cores: &Cores) {
+        let (tiling, mut loads) = (self.tiling, Loads::default());
+        for row in cores.rows(b, 1) {
+            let vector = |runs: &[(Index, Var)]| {
+                let sums = b.lanes(tiling.contraction.engine.sums(), runs.iter().map(|&(_, sum)| (sum, 0)));
+                let at = [row.at.clone(), tiling.column(b, &runs[0].0)];
+                (self.piece(b, at, Condition::default(), &mut loads), sums)
+            };
+            let vectors: Vec<_> = row.runs.chunks(tiling.lanes).map(vector).collect();
+            vectors.iter().for_each(|(piece, sums)| self.put(b, piece, *sums));
+        }
+    }
+
     /// `part` numbers the warp among those that share its tile. `early` is what [`Results::fetch_all`] gave, if called.
     pub fn store(&self, b: &mut Builder, cores: &Cores, part: &Index, early: Option<Vec<Piece>>) {
+        if self.sums.is_none() {
+            return self.store_from_registers(b, cores);
+        }
         b.push(Stmt::Barrier);
         for row in cores.rows(b, usize::MAX) {
             row.runs.iter().for_each(|(column, sums)| b.store(self.sum_at(part, &row.at, column), *sums));
@@ -115,8 +142,8 @@ impl<'a> Results<'a> {
     }
 
     fn finish(&self, b: &mut Builder, pieces: &[Piece]) {
-        let (block, lanes) = (self.block, self.tiling.lanes);
-        for Piece { at, exists, fetched } in pieces {
+        let lanes = self.tiling.lanes;
+        for piece @ Piece { at, exists, .. } in pieces {
             let part = |part: usize| {
                 b.load(
                     Type { scalar: self.tiling.contraction.engine.sums(), lanes },
@@ -125,14 +152,17 @@ impl<'a> Results<'a> {
             };
             let parts = (0..self.tiling.depth_warps).map(part).collect();
             let total = sum(b, parts);
-            if let Some(fetched) = fetched {
-                self.target.finish(b, fetched, Some(total));
-            } else {
-                let coordinates = [[block.part.clone(), block.plane_number.clone()], self.position(at)].concat();
-                let access = self.target.access(b, &Spot::new(coordinates, 3, lanes).guarded(exists.clone()));
-                b.store(access, total);
-            }
+            self.put(b, piece, total);
         }
+    }
+
+    fn put(&self, b: &mut Builder, Piece { at, exists, fetched }: &Piece, total: Var) {
+        if let Some(fetched) = fetched {
+            return self.target.finish(b, fetched, Some(total));
+        }
+        let coordinates = [[self.block.part.clone(), self.block.plane_number.clone()], self.position(at)].concat();
+        let access = self.target.access(b, &Spot::new(coordinates, 3, self.tiling.lanes).guarded(exists.clone()));
+        b.store(access, total);
     }
 }
 

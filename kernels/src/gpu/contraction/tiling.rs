@@ -1,11 +1,11 @@
 //! A schedule, and the sizes that follow from it. Pairs hold the input's side first, then the weights'.
 
-use rtvm_kir::{CHUNK_BYTES, WARP};
+use rtvm_kir::{Builder, CHUNK_BYTES, Index, WARP};
 
 use super::Contraction;
 use crate::gpu::cost::Grid;
 use crate::gpu::launch::Overlap;
-use crate::gpu::tile::Extents;
+use crate::gpu::tile::{COLUMNS, Extents};
 use crate::space::{Invalid, require};
 
 /// The most vector loads of one thread for one slice, which bounds the code.
@@ -76,6 +76,10 @@ impl<'a> Tiling<'a> {
             self.split == 1 || self.lanes * size_of::<f32>() <= CHUNK_BYTES,
             "the vectors of a split are too wide",
         )?;
+        require(
+            !self.stores_from_registers() || self.warp_tile[1].is_multiple_of(self.lanes * COLUMNS),
+            "a thread's columns are no whole vectors",
+        )?;
         self.grid().check(&contraction.gpu)
     }
 
@@ -115,6 +119,26 @@ impl<'a> Tiling<'a> {
         self.contraction.engine.is_tensor && self.slices > 2
     }
 
+    /// Whether the sums may take the place of the slices in shared memory. In WGSL no two arrays share memory.
+    pub fn overlays_sums(&self) -> bool {
+        self.contraction.gpu.adapter.is_none()
+    }
+
+    /// Whether each thread stores its own sums, so that they need no shared memory.
+    pub fn stores_from_registers(&self) -> bool {
+        !self.overlays_sums() && self.depth_warps == 1
+    }
+
+    /// The tile's column that a row of the weights' slices stands for. A thread's rows lie apart; if it stores its own
+    /// sums, they stand for neighbours.
+    pub fn column(&self, b: &mut Builder, row: &Index) -> Index {
+        if !self.stores_from_registers() {
+            return row.clone();
+        }
+        let at = b.unflatten(row, &[self.tile[1] / (self.lanes * COLUMNS), self.lanes, COLUMNS]);
+        (&at[0] * COLUMNS + &at[2]) * self.lanes + &at[1]
+    }
+
     /// The elements from one row of the sums in shared memory to the next: an odd number of eights, so that four rows
     /// that are written together lie in different banks.
     pub fn sums_pitch(&self) -> usize {
@@ -135,7 +159,12 @@ impl<'a> Tiling<'a> {
 
     pub fn grid(&self) -> Grid {
         let sums = self.depth_warps * self.tile[0] * self.sums_pitch() * size_of::<f32>();
-        let shared_bytes = sums.max(self.extents(0).bytes() + self.extents(1).bytes());
+        let slices = self.extents(0).bytes() + self.extents(1).bytes();
+        let shared_bytes = match (self.overlays_sums(), self.stores_from_registers()) {
+            (true, _) => sums.max(slices),
+            (_, true) => slices,
+            _ => sums + slices,
+        };
         Grid {
             blocks: self.blocks().iter().product(),
             threads: self.threads,
@@ -161,7 +190,7 @@ impl<'a> Tiling<'a> {
 
     /// Whether the epilogue's operands are few enough to be fetched before the main loop.
     pub fn fetches_early(&self) -> bool {
-        (1..=16).contains(&self.result_registers())
+        !self.stores_from_registers() && (1..=16).contains(&self.result_registers())
     }
 
     fn early_result_registers(&self) -> usize {

@@ -146,7 +146,8 @@ impl Template for Reduction {
                 blocks: results.div_ceil(threads / team),
                 threads,
                 registers: 32 + lanes * trips.min(BATCH),
-                shared_bytes: if warps > 1 { 2 * threads * lanes * size_of::<f32>() } else { 0 },
+                shared_bytes: self.gpu.shuffle_bytes(threads)
+                    + if warps > 1 { 2 * threads * lanes * size_of::<f32>() } else { 0 },
             },
             overlap,
             instructions: (30 + trips * each + passes * combining + lanes * (10 + self.output.cost)) as f64,

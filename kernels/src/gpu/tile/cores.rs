@@ -10,7 +10,7 @@ use crate::gpu::operand::Operand;
 pub type Fragments = [Vec<Var>; 2];
 
 /// The columns of the piece of a tile in which each thread has one variable of sums.
-const COLUMNS: usize = 8;
+pub const COLUMNS: usize = 8;
 
 /// A thread's sums in one row of the block's tile.
 pub struct Row {

@@ -7,7 +7,7 @@ mod loader;
 mod pipeline;
 mod slices;
 
-pub use cores::{Cores, Fragments, Row};
+pub use cores::{COLUMNS, Cores, Fragments, Row};
 pub use loader::{Feed, Loader};
 pub use pipeline::Pipeline;
 pub use slices::{Extents, Slices};
