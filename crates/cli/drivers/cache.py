@@ -41,7 +41,9 @@ def _digest(model: Path) -> str:
 def chip(device: str) -> str:
     """For the key of anything that was compiled or measured for this machine."""
     if device == "cpu":
-        facts = re.findall(r"^(?:model name|flags|Features|CPU part|isa)\s*:.*", Path("/proc/cpuinfo").read_text(), re.M)
+        facts = re.findall(
+            r"^(?:model name|flags|Features|CPU part|isa)\s*:.*", Path("/proc/cpuinfo").read_text(), re.M
+        )
         return " ".join([platform.machine(), *sorted(set(facts))])
     query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     try:
@@ -51,7 +53,7 @@ def chip(device: str) -> str:
     return f"{cards} {os.environ.get('CUDA_VISIBLE_DEVICES', '')}"
 
 
-def _writable_root(job: Job) -> Path:
+def writable_root(job: Job) -> Path:
     try:
         root().mkdir(parents=True, exist_ok=True)
     except (OSError, RuntimeError):
@@ -61,7 +63,7 @@ def _writable_root(job: Job) -> Path:
 
 def cached(job: Job, kind: str, key: object, make: Callable[[Path], object]) -> Path:
     """A folder that `make` has filled, now or earlier. `key` is all that its contents depend on but the model."""
-    parent = _writable_root(job)
+    parent = writable_root(job)
     folder = parent / f"{kind}-{hashlib.sha256(json.dumps([_digest(job.model), key]).encode()).hexdigest()[:24]}"
     if not (folder / SECONDS).exists():
         with tempfile.TemporaryDirectory(prefix=f"unfinished-{kind}-", dir=parent) as scratch:

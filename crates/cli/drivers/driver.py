@@ -19,6 +19,9 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
+if sys.version_info < (3, 10):  # noqa: UP036
+    sys.exit(f"{sys.executable} is older than Python 3.10; name a newer one with --python")
+
 from job import Job, Loader, MissingError, UnsupportedError
 from timing import Streams, fastest
 

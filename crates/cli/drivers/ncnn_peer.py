@@ -23,10 +23,11 @@ if TYPE_CHECKING:
     from job import Array
 
 # Its own choice of tile is by rules of thumb, so each is tried alone as well.
-WINOGRAD = {"its own choice of Winograd": ("23", "43", "63"), "Winograd F(4x4)": ("43",), "no Winograd": ()}
+WINOGRAD = {"default algorithms": ("23", "43", "63"), "Winograd F(4x4)": ("43",), "no Winograd": ()}
 WINOGRAD |= {"Winograd F(6x6)": ("63",), "Winograd F(2x2)": ("23",)}
 # pnnx traces a model on random integers below this.
 TRACED_INDICES = 16
+RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
 KEPT = ("model.ncnn.param", "model.ncnn.bin", "model_ncnn.py")
 
 
@@ -40,12 +41,28 @@ def _pad_small_tables(job: Job, graph: onnx_file.Message) -> None:
             onnx_file.set_array(tensor, np.resize(rows, (TRACED_INDICES, *rows.shape[1:])))
 
 
+def _take_masks_as_floats(graph: onnx_file.Message) -> None:
+    """ncnn cannot cast integers, so an input that the model only ever casts to floats arrives as floats."""
+
+    def only_cast(name: str) -> bool:
+        return all(
+            onnx_file.attributes(node).get("to") == onnx_forms.FLOAT
+            or (node.text("op_type") in RESHAPES and node.texts("input")[0] == name and only_cast(node.text("output")))
+            for node in graph.all("node")
+            if name in node.texts("input") and node.text("op_type") != "Shape"
+        )
+
+    for port in graph.all("input"):
+        if only_cast(port.text("name")):
+            port.one("type").one("tensor_type").set("elem_type", onnx_forms.FLOAT)
+
+
 def _convert(job: Job, pnnx: Path, folder: Path) -> None:
     model = onnx_forms.fixed(job)
     _pad_small_tables(job, model.one("graph"))
+    _take_masks_as_floats(model.one("graph"))
     onnx_file.write(model, folder / "model.onnx")
-    shapes = (f"[{','.join(map(str, x.shape))}]{x.dtype.kind}{8 * x.itemsize}" for x in job.inputs.values())
-    programs.run(pnnx, "model.onnx", f"inputshape={','.join(shapes)}", "fp16=0", folder=folder)
+    programs.run(pnnx, "model.onnx", "fp16=0", folder=folder)
     for file in folder.iterdir():
         if file.name not in KEPT:
             file.unlink()
@@ -57,9 +74,11 @@ def _batch_axis(example: str, line: str) -> dict[str, int]:
     return {"batch_index": int(found[1])} if found else {}
 
 
-def _matrix(array: Array, batch: dict[str, int]) -> Any:
-    narrow = np.ascontiguousarray(array, np.float32 if array.dtype.kind == "f" else np.int32)
-    return ncnn.Mat(narrow, **batch).clone()
+def _input(example: str, index: int, array: Array) -> Any:
+    dtype = np.float32 if re.search(rf"in{index} = .*torch.float", example) else np.int32
+    # The matrix borrows the array's memory until it is cloned.
+    narrow = np.ascontiguousarray(array, dtype)
+    return ncnn.Mat(narrow, **_batch_axis(example, f'"in{index}"')).clone()
 
 
 def load(job: Job, folder: Path, algorithm: str) -> Engine:
@@ -77,8 +96,10 @@ def load(job: Job, folder: Path, algorithm: str) -> Engine:
         foreign = sorted(layer for layer in layers if ncnn.layer_to_index(layer) < 0)
         raise UnsupportedError(f"it cannot load pnnx's conversion; it has no layer for: {', '.join(foreign)}")
     example = (folder / KEPT[2]).read_text()
-    inputs = [_matrix(x, _batch_axis(example, f'"in{i}"')) for i, x in enumerate(job.inputs.values())]
-    outputs = [(f"out{i}", _batch_axis(example, rf"out{i}\.numpy"), x.shape) for i, x in enumerate(job.outputs.values())]
+    inputs = [_input(example, index, array) for index, array in enumerate(job.inputs.values())]
+    outputs = [
+        (f"out{i}", _batch_axis(example, rf"out{i}\.numpy"), x.shape) for i, x in enumerate(job.outputs.values())
+    ]
     for pool in pools:
         pool.set_size_compare_ratio(0)
 

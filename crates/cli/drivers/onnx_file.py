@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mmap
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -84,7 +84,9 @@ class Message:
 
     def set(self, name: str, given: Any) -> None:
         """Takes an integer, a text, bytes or a message, or a list of them."""
-        values = [each.encode() if isinstance(each, str) else each for each in (given if type(given) is list else [given])]
+        values = [
+            each.encode() if isinstance(each, str) else each for each in (given if type(given) is list else [given])
+        ]
         self._fields[self._numbers[name]] = [(VARINT if isinstance(each, int) else DELIMITED, each) for each in values]
 
     def all(self, name: str) -> list[Message]:
@@ -130,6 +132,11 @@ def _mapped(path: Path) -> memoryview:
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
+def outline(path: Path) -> Message:
+    """The model without its external data. This costs next to no time or memory."""
+    return Message.parse("model", _mapped(path))
+
+
 def graphs(graph: Message) -> Iterator[Message]:
     """The graph, and those inside its nodes."""
     yield graph
@@ -151,12 +158,12 @@ def _external(model: Message) -> Iterable[tuple[Message, dict[str, str]]]:
 
 
 def external_files(path: Path) -> list[Path]:
-    return sorted({path.parent / place["location"] for _, place in _external(Message.parse("model", _mapped(path)))})
+    return sorted({path.parent / place["location"] for _, place in _external(outline(path))})
 
 
 def read(path: Path) -> Message:
     """The model, with its external data taken in."""
-    model = Message.parse("model", _mapped(path))
+    model = outline(path)
     files = {file: _mapped(file) for file in external_files(path)}
     for tensor, place in _external(model):
         data = files[path.parent / place["location"]][int(place.get("offset", 0)) :]
@@ -195,7 +202,7 @@ def attributes(node: Message) -> dict[str, Any]:
     """Those that are numbers, texts, tensors or lists of numbers."""
 
     def value(each: Message) -> Any:
-        readers = {
+        readers: dict[int, Callable[[], Any]] = {
             1: lambda: struct.unpack("<f", b"".join(each.raw("f")) or bytes(4))[0],
             INT_ATTRIBUTE: lambda: each.integer("i"),
             3: lambda: each.text("s"),

@@ -15,13 +15,13 @@ PLAIN_WEIGHTS = 4
 
 
 def is_quantised(job: Job) -> bool:
-    nodes = onnx_file.read(job.model).one("graph").all("node")
+    nodes = onnx_file.outline(job.model).one("graph").all("node")
     return any(node.text("op_type").endswith(("QuantizeLinear", "DequantizeLinear")) for node in nodes)
 
 
 def has_overridable_weights(job: Job) -> bool:
     """Engines neither fold nor pack a weight that is also an input, since a caller could replace it."""
-    model = onnx_file.read(job.model)
+    model = onnx_file.outline(job.model)
     return model.integer("ir_version") >= PLAIN_WEIGHTS and len(model.one("graph").all("input")) > len(job.inputs)
 
 
