@@ -20,7 +20,6 @@ class Dialect:
     opset: int
     ir_version: int
     batch: str | int = "batch"
-    dtype: str = "float32"
     fold_batch_norm: bool = False
     weights_are_inputs: bool = False
     flatten_by_reshape: bool = False
@@ -55,11 +54,11 @@ class OnnxBuilder:
     def _parameters(self, layer: str, **arrays: AnyArray | None) -> list[str]:
         named = {f"{layer}.{part}": array for part, array in arrays.items() if array is not None}
         for key, array in named.items():
-            self._weights[key] = array.astype(self._dialect.dtype, copy=False) if array.dtype.kind == "f" else array
+            self._weights[key] = array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
         return list(named)
 
     def _number(self, value: float) -> str:
-        return self._node("Constant", [], value=np.array(value, self._dialect.dtype))
+        return self._node("Constant", [], value=np.array(value, np.float32))
 
     def _indices(self, values: int | Sequence[int]) -> str:
         return self._node("Constant", [], value=np.array(values, np.int64))
@@ -159,9 +158,10 @@ class OnnxBuilder:
         return self.transpose(self._node("MatMul", [shares, self.transpose(value, by_head)]), by_head)
 
     def additive_mask(self, mask: str) -> str:
-        dtype = self._dialect.dtype
-        kept = self._node("Cast", [self.reshape(mask, [0, 1, 1, -1])], to=proto.ELEMENT_TYPES[dtype])
-        return self._node("Mul", [self._node("Sub", [self._number(1), kept]), self._number(np.finfo(dtype).min.item())])
+        kept = self._node("Cast", [self.reshape(mask, [0, 1, 1, -1])], to=proto.ELEMENT_TYPES["float32"])
+        return self._node(
+            "Mul", [self._node("Sub", [self._number(1), kept]), self._number(np.finfo(np.float32).min.item())]
+        )
 
     def leading_rows(self, name: str, ids: str, table: Array) -> str:
         return self._node("Slice", [self.constant(name, table), self._indices([0]), self._extent(ids, 1)], name)
@@ -190,5 +190,4 @@ class OnnxBuilder:
     def _declare(self, name: str, shape: tuple[int, ...], symbol: str | None, dtype: str) -> proto.Message:
         # A dialect that fixes the batch fixes every extent.
         first = symbol if symbol and isinstance(self._dialect.batch, str) else shape[0]
-        stored = self._dialect.dtype if dtype == "float32" else dtype
-        return proto.value_info(name, [self._dialect.batch, first, *shape[1:]], stored)
+        return proto.value_info(name, [self._dialect.batch, first, *shape[1:]], dtype)

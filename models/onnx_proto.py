@@ -15,7 +15,7 @@ import numpy.typing as npt
 Message = list[bytes | memoryview]
 Attribute = int | float | Sequence[int] | npt.NDArray[Any]
 
-ELEMENT_TYPES = {"float32": 1, "int64": 7, "float16": 10}
+ELEMENT_TYPES = {"float32": 1, "int64": 7}
 
 
 def _varint(value: int) -> bytes:

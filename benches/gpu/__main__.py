@@ -7,9 +7,10 @@ from pathlib import Path
 
 from models.recipes import FULL_SIZE, RECIPES
 
-from .cases import TOLERANCES, Case, Effort, EngineError
+from ..process import BenchmarkError
+from .cases import TOLERANCES, Case
 from .parts import Benchmark, Settings
-from .report import TARGETS
+from .report import PASSED, TARGETS
 
 CHECKS = ["templates", "models"]
 SURVEYS = [f"untuned-{precision}" for precision in TOLERANCES]
@@ -52,8 +53,7 @@ def parse() -> tuple[Settings, list[str]]:
         parser.error(f"--models names an unknown model ({known})")
     if not 1 <= given.budget <= LONGEST_BUDGET or given.runs < 1:
         parser.error(f"--budget must be 1 to {LONGEST_BUDGET}, and --runs at least 1")
-    effort = Effort(warmup=max(1, given.runs // 5), runs=given.runs)
-    settings = Settings(given.rtvm.resolve(), given.device, models, given.budget, effort, given.work, given.out)
+    settings = Settings(given.rtvm.resolve(), given.device, models, given.budget, given.runs, given.work, given.out)
     return settings, sorted(parts, key=lambda part: part not in CHECKS)
 
 
@@ -62,11 +62,11 @@ def main() -> int:
     try:
         benchmark = Benchmark(settings)
         for part in parts:
-            failed = [name for name, verdict in benchmark.results.checks.items() if verdict != "passed"]
+            failed = [name for name, verdict in benchmark.results.checks.items() if verdict != PASSED]
             if failed and part not in CHECKS:
-                raise EngineError(f"nothing is timed, since these checks failed: {', '.join(failed)}")
+                raise BenchmarkError(f"nothing is timed, since these checks failed: {', '.join(failed)}")
             benchmark.run(part)
-    except (EngineError, ImportError, OSError) as error:
+    except (BenchmarkError, ImportError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     print(benchmark.results.markdown())

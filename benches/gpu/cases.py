@@ -1,8 +1,8 @@
-"""What is measured, and the form of the results."""
+"""What is measured, and what its output must be."""
 
-import statistics
-from collections.abc import Sequence
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -10,13 +10,14 @@ from models.inputs import AnyArray, samples
 from models.recipes import RECIPES
 from models.weights import Array
 
+from ..process import BenchmarkError
+
+DRIVERS = Path(__file__).resolve().parents[2] / "crates" / "cli" / "drivers"
 # The error allowed, as a share of the largest value of the fp32 reference.
 TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 1e-2}
 INT8_TOLERANCE = 0.15
 # The seeded models that have a quantised form, at batch 1.
 IN_INT8 = {"yolov6n": "yolov6n_int8", "yolov6n_scaled": "yolov6n_int8_scaled"}
-
-UNTUNED, TUNED, BASELINE = "rtvm untuned", "rtvm tuned", "PyTorch"
 
 
 @dataclass(frozen=True, order=True)
@@ -47,40 +48,24 @@ class Case:
         return samples(RECIPES[self.model].inputs, self.batch)
 
 
-@dataclass(frozen=True)
-class Effort:
-    warmup: int
-    runs: int
-
-
-@dataclass(frozen=True)
-class Timing:
-    """One engine's result on one case. An engine that is missing, fails or is wrong has a note and no time."""
-
-    milliseconds: float | None
-    error: float | None
-    note: str
-    failed: bool = False
-
-
-class EngineError(Exception):
-    """An engine gave no usable result."""
-
-
-class NotInstalledError(EngineError):
-    pass
-
-
-def checked_error(case: Case, actual: Array, reference: Array) -> float:
-    """The error of an engine's output, which must be within the precision's tolerance for it to be timed."""
+def require_close(case: Case, actual: Array, reference: Array) -> None:
     if actual.shape != reference.shape:
-        raise EngineError(f"wrong output: its shape is {actual.shape}, not {reference.shape}")
+        raise BenchmarkError(f"wrong output: its shape is {actual.shape}, not {reference.shape}")
     error = float(np.abs(actual.astype(np.float32) - reference).max() / np.abs(reference).max())
     allowed = TOLERANCES.get(case.precision, INT8_TOLERANCE)
     if not error <= allowed:
-        raise EngineError(f"wrong output: its error is {error:.1e}, above {allowed:.1e}")
-    return error
+        raise BenchmarkError(f"wrong output: its error is {error:.1e}, above {allowed:.1e}")
 
 
-def timing(milliseconds: Sequence[float], error: float, note: str) -> Timing:
-    return Timing(statistics.median(milliseconds), error, note)
+def reference(float_model: Path, case: Case) -> Array:
+    """The case's output from PyTorch in fp32 on the CPU, by the translation that the peer uses."""
+    if str(DRIVERS) not in sys.path:
+        sys.path.append(str(DRIVERS))
+        # The command embeds that folder, and is built again when it changes.
+        sys.dont_write_bytecode = True
+    import torch
+    import torch_module
+
+    inputs = case.inputs()
+    (output,) = torch_module.build(float_model, inputs, torch_module.Form())(*map(torch.from_numpy, inputs.values()))
+    return np.asarray(output)

@@ -1,6 +1,7 @@
 """The `rtvm` command under test."""
 
 import json
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,8 @@ import numpy as np
 from models.recipes import RECIPES
 from models.weights import Array
 
-from .cases import Case, Effort, EngineError, Timing, checked_error
-from .process import Deadline
-
-SIMULATED = "the device is a simulation, whose times mean nothing"
+from ..process import BenchmarkError, Deadline
+from .cases import Case, require_close
 
 
 @dataclass(frozen=True)
@@ -43,11 +42,6 @@ class Rtvm:
     def hardware(self, model: Path) -> str:
         return str(json.loads(self._run("inspect", model, "--target", self.device, "--json"))["hardware"])
 
-    def is_simulated(self) -> bool:
-        return any(
-            line.split()[:1] == [self.device] and "simulated" in line for line in self._run("devices").split("\n")
-        )
-
     def check_templates(self, trials: int) -> None:
         self._run("check", "--kernels", "--target", self.device, "--trials", str(trials))
 
@@ -61,29 +55,25 @@ class Rtvm:
     def best_records(self, store: Path) -> str:
         return self._run("db", "export", "--best", "--log", store)
 
-    def verified_module(self, model: Path, case: Case, expected: Array, store: Path | None) -> tuple[Path, float]:
-        """A module that runs wholly on the device and is right, and its error."""
+    def verify(self, model: Path, case: Case, expected: Array, store: Path | None = None) -> None:
+        """That the model runs wholly on the device, and is right."""
         module, outputs = self.folder / "module.rtvm", self.folder / "outputs.npz"
         records: list[str | Path] = ["--apply-best", "--log", store] if store else []
         self._run("compile", model, *self._options(case), *records, "-o", module)
         partitions = json.loads(self._run("inspect", module, "--json"))["partitions"]
         strays = [node for part in partitions if part["device"] != self.device for node in part["nodes"]]
         if strays:
-            raise EngineError(f"these nodes do not run on the {self.device} device: {', '.join(strays)}")
+            raise BenchmarkError(f"these nodes do not run on the {self.device} device: {', '.join(strays)}")
         self._run("run", module, "--no-records", "--inputs", self._inputs(case), "--outputs", outputs)
         with np.load(outputs) as results:
-            return module, checked_error(case, results[case.output_name], expected)
+            require_close(case, results[case.output_name], expected)
 
-    def measure(self, model: Path, case: Case, expected: Array, effort: Effort, store: Path | None = None) -> Timing:
-        module, error = self.verified_module(model, case, expected, store)
-        path = self.folder / "bench.json"
-        counts = ["--runs", str(effort.runs), "--warmup", str(effort.warmup)]
-        self._run("bench", module, "--no-records", "--inputs", self._inputs(case), *counts, "--json", path)
-        (result,) = json.loads(path.read_text())["results"]
-        if result["simulated"]:
-            raise EngineError(SIMULATED)
-        (own,) = result["engines"]
-        whole = own["latency_ms"]["median"]
-        if self.device == "cpu":
-            return Timing(whole, error, "host clock")
-        return Timing(own["device_ms"]["compute"], error, f"{whole:.3f} ms with transfers")
+    def bench(self, model: Path, case: Case, peers: str, runs: int, results: Path, store: Path | None = None) -> None:
+        records: list[str | Path] = ["--apply-best", "--log", store, "--untuned"] if store else []
+        effort = ["--runs", str(runs), "--warmup", str(runs // 5), "--first-runs", "0"]
+        against: list[str | Path] = ["--against", peers, "--python", sys.executable, "--inputs", self._inputs(case)]
+        self._run("bench", model, *self._options(case), *records, *against, *effort, "--json", results)
+
+    def report(self, results: list[Path], files: list[Path]) -> None:
+        """It has no deadline, so that a part which runs out of time keeps what it has finished."""
+        Deadline().run(self.binary, "bench", "--from", *results, *(f"--report={file}" for file in files))

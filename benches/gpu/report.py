@@ -1,12 +1,15 @@
-"""The results so far, as JSON and as Markdown with each target marked."""
+"""The checks so far, and each target marked. `rtvm bench` reports the times."""
 
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from .cases import BASELINE, TUNED, UNTUNED, Case, Timing
+from ..process import BenchmarkError
+from .cases import Case
 
 FORMAT = 1
+PASSED = "passed"
+UNTUNED, TUNED, BASELINE = "rtvm untuned", "rtvm tuned", "PyTorch"
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,10 @@ class Results:
     on_gpu: bool
     checks: dict[str, str] = field(default_factory=dict)
     """`passed`, or why not."""
-    timings: dict[str, dict[str, Timing]] = field(default_factory=dict)
-    """By case and engine."""
+    cases: dict[str, str] = field(default_factory=dict)
+    """Likewise, for the cases that were timed."""
+    milliseconds: dict[str, dict[str, float]] = field(default_factory=dict)
+    """What the targets are about, by case and engine: the median time, on a GPU without transfers."""
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps({"format": FORMAT, **asdict(self)}, indent=1) + "\n")
@@ -50,59 +55,52 @@ class Results:
         """Takes over the results that earlier parts left in `path`."""
         stored = json.loads(path.read_text())
         if stored["format"] != FORMAT:
-            raise ValueError(f"{path} has format {stored['format']}, and this script reads format {FORMAT}")
-        self.setting, self.checks = stored["setting"] | self.setting, stored["checks"]
-        for case, engines in stored["timings"].items():
-            self.timings[case] = {engine: Timing(**timing) for engine, timing in engines.items()}
+            raise BenchmarkError(f"{path} has format {stored['format']}, and this script reads format {FORMAT}")
+        self.checks, self.cases, self.milliseconds = stored["checks"], stored["cases"], stored["milliseconds"]
 
-    def milliseconds(self, case: str, engine: str) -> float | None:
-        timing = self.timings.get(case, {}).get(engine)
-        return timing.milliseconds if timing else None
-
-    def speed_up(self, case: str, engine: str) -> float | None:
-        baseline, own = self.milliseconds(case, BASELINE), self.milliseconds(case, engine)
-        return baseline / own if baseline and own else None
+    def take_times(self, case: Case, path: Path, *, tuned: bool) -> None:
+        """From a file of `rtvm bench --json`. rtvm and the baseline must have times; other peers may fail."""
+        (result,) = json.loads(path.read_text())["results"]
+        rows = {row["name"]: row for row in result["engines"]}
+        names = {"rtvm": TUNED if tuned else UNTUNED, "rtvm-untuned": UNTUNED, "torch": BASELINE}
+        self.milliseconds[str(case)] = {
+            names[name]: row["device_ms"]["compute"] if self.on_gpu else row["latency_ms"]["median"]
+            for name, row in rows.items()
+            if name in names and "latency_ms" in row
+        }
+        baseline = rows.get("torch", {}) if case.precision != "int8" else {}
+        if why := baseline.get("missing") or baseline.get("failed"):
+            raise BenchmarkError(f"{BASELINE}: {why}")
 
     def verdict(self, target: Target) -> list[str]:
         """What was wanted, what was measured, and whether that is enough."""
-        case = str(target.case)
+        times = self.milliseconds.get(str(target.case), {})
+        time, baseline = times.get(target.engine), times.get(BASELINE)
         if target.speed_up is not None:
-            ratio = self.speed_up(case, target.engine)
+            ratio = time and baseline and baseline / time
             wanted, found = f"at least {target.speed_up}x", ratio and (f"{ratio:.2f}x", ratio >= target.speed_up)
         else:
-            time, limit = self.milliseconds(case, target.engine), target.milliseconds or 0
+            limit = target.milliseconds or 0
             wanted, found = f"at most {limit:.2f} ms", time and (f"{time:.3f} ms", time <= limit)
-        if found:
-            return [wanted, found[0], "met" if found[1] else "**missed**"]
-        own = self.timings.get(case, {}).get(target.engine)
-        return [wanted, "", "**failed**" if own and own.failed else "not measured"]
+        if self.cases.get(str(target.case), PASSED) != PASSED:
+            return [wanted, "", "**failed**"]
+        return [wanted, found[0], "met" if found[1] else "**missed**"] if found else [wanted, "", "not measured"]
 
     def markdown(self) -> str:
         title = "GPU benchmark" if self.on_gpu else "Dry run, which says nothing of any GPU"
         parts = [f"# {title}", "\n".join(f"- {key}: {value}" for key, value in self.setting.items())]
-        if self.checks:
-            parts += ["## Checks", _table(["check", "result"], [list(row) for row in self.checks.items()])]
+        for heading, verdicts in (("check", self.checks), ("case", self.cases)):
+            if verdicts:
+                parts += [
+                    f"## {heading.title()}s",
+                    _table([heading, "result"], [list(row) for row in verdicts.items()]),
+                ]
         if self.on_gpu:
             rows = [[str(target.case), target.engine, *self.verdict(target)] for target in TARGETS]
             parts += ["## Targets for an H100", _table(["case", "engine", "wanted", "measured", "verdict"], rows)]
-        if self.timings:
-            rows = [self._row(case, engine) for case in sorted(self.timings) for engine in self.timings[case]]
-            parts += [
-                "## Times",
-                "Medians, without transfers. Weights are seeded. The error is against fp32 on the CPU.",
-            ]
-            parts += [_table(["case", "engine", "ms", f"speed-up over {BASELINE}", "error", "note"], rows)]
+        if self.milliseconds:
+            parts += ["The times are in `times.html`, `times.md` and `times.json`."]
         return "\n\n".join(parts) + "\n"
-
-    def _row(self, case: str, engine: str) -> list[str]:
-        timing = self.timings[case][engine]
-        numbers = [(timing.milliseconds, ".3f"), (self.speed_up(case, engine), ".2f"), (timing.error, ".1e")]
-        return [
-            case,
-            engine,
-            *("" if number is None else format(number, form) for number, form in numbers),
-            timing.note,
-        ]
 
 
 def _table(heading: list[str], rows: list[list[str]]) -> str:

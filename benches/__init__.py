@@ -1,0 +1,1 @@
+"""Benchmarks that run the `rtvm` command or the Python package."""
