@@ -10,12 +10,12 @@ from onnx.backend import base
 
 from rtvm.errors import InvalidArgument
 from rtvm.options import SessionOptions
-from rtvm.providers import CPU, CUDA, get_available_providers
+from rtvm.providers import CPU, CUDA, WEBGPU, get_available_providers
 from rtvm.session import InferenceSession
 
 Model = onnx.ModelProto | InferenceSession | str | bytes | os.PathLike[str]
 
-_PROVIDERS = {"CPU": CPU, "CUDA": CUDA, "CUDA:0": CUDA, "GPU": CUDA}
+_PROVIDERS = {"CPU": CPU, "CUDA": CUDA, "CUDA:0": CUDA, "GPU": CUDA, "WEBGPU": WEBGPU}
 
 
 class BackendRep(base.BackendRep):

@@ -27,6 +27,7 @@ def tune(model: StrPath, *, log: StrPath = "tune.db", verbose: bool = False, **o
     """Searches for the model's fastest kernels, and gives the store that keeps the trials.
 
     The options are those of `rtvm tune`, such as `target="cuda", budget=120, shapes={"data": (8, 3, 224, 224)}`.
+    `runner="ssh board rtvm worker"` measures on another machine, and a list of such commands on several.
     Ctrl-C keeps every finished trial and raises KeyboardInterrupt. `verbose` shows what the command prints.
     """
     _run("tune", model, {"log": log, **options}, verbose)

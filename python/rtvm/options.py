@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from rtvm import command, errors
-from rtvm.providers import CPU, Provider, require_first_device
+from rtvm.providers import CUDA, TENSORRT, Provider, require_first_device
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -126,7 +126,7 @@ class Settings:
 
     def __init__(self, options: SessionOptions, provider: Provider | None) -> None:
         given = dict(provider.options) if provider else {}
-        if provider and provider.name != CPU:
+        if provider and provider.name in (CUDA, TENSORRT):
             require_first_device(given.get("device_id", 0))
             for flag, precision in _PRECISION_FLAGS.items():
                 if given.get(flag, "").lower() in ("1", "true"):

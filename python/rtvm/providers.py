@@ -10,7 +10,8 @@ from rtvm.errors import InvalidArgument
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
-TARGETS = {TENSORRT: "cuda", CUDA: "cuda", CPU: "cpu"}
+WEBGPU = "WebGpuExecutionProvider"
+TARGETS = {TENSORRT: "cuda", CUDA: "cuda", WEBGPU: "wgpu", CPU: "cpu"}
 
 Providers = Sequence[str | tuple[str, Mapping[Any, Any]]]
 ProviderOptions = Sequence[Mapping[Any, Any]]
@@ -20,6 +21,11 @@ class Provider(NamedTuple):
     name: str
     options: dict[str, str]
 
+    @property
+    def target(self) -> str:
+        adapter = self.options.get("device_id") if self.name == WEBGPU else None
+        return TARGETS[self.name] if adapter is None else f"wgpu:{adapter}"
+
 
 def get_all_providers() -> list[str]:
     """The providers that rtvm knows, whether or not this machine can run them."""
@@ -27,12 +33,15 @@ def get_all_providers() -> list[str]:
 
 
 def get_available_providers() -> list[str]:
-    """The providers that this machine can run. Asking starts the GPU's driver, if there is one."""
-    return [name for name in TARGETS if _problem(name) is None]
+    """The providers that this machine can run. Asking starts the GPU's driver, if there is one.
+
+    A software adapter is left out, since a session that is given this list would take it over the far faster CPU.
+    """
+    return [name for name in TARGETS if _problem(name, takes_software=False) is None]
 
 
 def get_device() -> str:
-    """`GPU` if this machine has one that rtvm can use, and else `CPU`."""
+    """`GPU` if this machine has one that the CUDA provider can use, and else `CPU`."""
     return "GPU" if _problem(CUDA) is None else "CPU"
 
 
@@ -62,7 +71,9 @@ def require_first_device(device_id: int | str) -> None:
         raise InvalidArgument(f"device_id is {device_id}, and rtvm uses GPU 0; choose that with CUDA_VISIBLE_DEVICES")
 
 
-def _problem(name: str) -> str | None:
+def _problem(name: str, takes_software: bool = True) -> str | None:
     if name not in TARGETS:
         return f"rtvm has only {', '.join(TARGETS)}"
+    if name == WEBGPU:
+        return _native.wgpu_problem(takes_software)
     return None if name == CPU else _native.cuda_problem()

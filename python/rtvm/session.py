@@ -17,7 +17,7 @@ from rtvm.binding import IOBinding, require_port
 from rtvm.description import Description, ModelMetadata, NodeArg
 from rtvm.elements import BY_NATIVE_NAME
 from rtvm.options import RunOptions, SessionOptions, Settings
-from rtvm.providers import CPU, CUDA, TARGETS, Provider, ProviderOptions, Providers, usable
+from rtvm.providers import CPU, CUDA, WEBGPU, Provider, ProviderOptions, Providers, usable
 from rtvm.values import OrtValue, input_value
 
 
@@ -53,12 +53,13 @@ class InferenceSession:
         settings = Settings(options, chosen[0] if chosen else None)
         tell = notices.teller(options.log_severity_level)
         started = time.time_ns()
-        session = _native.Session(self._source, TARGETS[chosen[0].name] if chosen else None, settings, tell)
+        session = _native.Session(self._source, chosen[0].target if chosen else None, settings, tell)
         if session.device is None:
             warnings.warn("the module was compiled for a GPU, and this machine has none; using the CPU", stacklevel=3)
             session = _native.Session(self._source, "cpu", settings, tell)
         self._session = session
-        self._providers = chosen or [Provider(name, {}) for name in ([CPU] if session.device == "cpu" else [CUDA, CPU])]
+        on_gpu = {"cuda": [CUDA], "wgpu": [WEBGPU]}.get(session.device or "cpu", [])
+        self._providers = chosen or [Provider(name, {}) for name in [*on_gpu, CPU]]
         self._description = Description(session, options._dimensions)
         self._input_types = {name: BY_NATIVE_NAME[element] for name, element, _ in session.inputs}
         self._profiling_started = started if settings.profile else 0

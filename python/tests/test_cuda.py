@@ -19,14 +19,15 @@ def test_the_gpus_providers_run_on_it(net, on_gpu):
     on_gpu(
         SETUP
         + """
-        assert rtvm.get_device() == "GPU" and rtvm.get_available_providers() == rtvm.get_all_providers()
+        with_cuda = [name for name in rtvm.get_all_providers() if name != "WebGpuExecutionProvider"]
+        assert rtvm.get_device() == "GPU" and set(rtvm.get_available_providers()) >= set(with_cuda)
         assert rtvm.InferenceSession("net.onnx").get_providers() == ["CPUExecutionProvider"]
         session = rtvm.InferenceSession(rtvm.compile("net.onnx", target="cuda"))
         assert session.get_providers() == ["CUDAExecutionProvider", "CPUExecutionProvider"]
         check(session.run(None, {"x": x}))
 
         session.set_providers([("TensorrtExecutionProvider", {"trt_fp16_enable": True}), "CUDAExecutionProvider"])
-        assert session.get_providers() == rtvm.get_all_providers()
+        assert session.get_providers() == with_cuda
         halves = session.run(None, {"x": x})
         check(halves, error=1e-2)
         assert np.abs(halves[0] - expected[0]).max() > 1e-4

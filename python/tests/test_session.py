@@ -147,6 +147,7 @@ def test_a_provider_that_is_not_available_gives_way_with_a_warning(net, script):
         print(session.get_providers(), session.run(None, {"x": np.load("x.npy")})[1].shape)
         """,
         CUDA_VISIBLE_DEVICES="",
+        WGPU_BACKEND="none",
         PYTHONUNBUFFERED="1",
     )
     assert [line for line in printed.splitlines() if line[0] == "["] == [

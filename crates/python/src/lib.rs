@@ -36,6 +36,18 @@ mod _native {
         })
     }
 
+    /// Why wgpu has no adapter to offer, or `None` if it has one.
+    #[pyfunction]
+    fn wgpu_problem(py: Python, takes_software: bool) -> PyResult<Option<String>> {
+        crate::detached::run(py, || {
+            let best = rtvm_runtime::Hardware::resolve("wgpu", None);
+            Ok(match best.and_then(|best| best.require_present().map(|()| best)) {
+                Ok(best) => (best.is_software() && !takes_software).then(|| "the only adapter is software".to_owned()),
+                Err(error) => Some(error.to_string()),
+            })
+        })
+    }
+
     /// The `rtvm` command. `launcher` starts it in another process.
     #[pyfunction]
     fn command(py: Python, arguments: Vec<OsString>, launcher: Vec<OsString>) -> u8 {

@@ -71,16 +71,16 @@ fn run_direct(model: &Model, direct: &Direct, inputs: &[&Value], wanted: &[Wante
         let (dtype, shape) = (ports[output].dtype, ports[output].shape.clone());
         wanted.check(model, dtype, &shape)?;
         on_gpu[output] = match (wanted.device, &wanted.memory) {
-            (Device::Cpu, _) => None,
             (Device::Cuda, Some(memory)) => Some(memory.clone()),
             (Device::Cuda, None) => Some(Value::allocate(Device::Cuda, dtype, shape.clone())?),
+            _ => None,
         };
         let on_host = || Location::Host(Tensor::zeros(dtype, shape));
         locations[output] = Some(on_gpu[output].as_ref().map_or_else(on_host, |value| Location::Gpu(value.address())));
     }
     let locate = |value: &&Value| match value.device {
-        Device::Cpu => value.to_tensor().map(Location::Host),
         Device::Cuda => Ok(Location::Gpu(value.address())),
+        _ => value.to_tensor().map(Location::Host),
     };
     direct.run(&inputs.iter().map(locate).collect::<PyResult<Vec<_>>>()?, &mut locations).map_err(failed)?;
     let mut values = on_gpu;

@@ -85,7 +85,7 @@ impl Value {
         let bytes = byte_count(dtype, &shape)?;
         let (address, owner) = match device {
             Device::Cuda => resident::allocate(bytes).map_err(failed)?,
-            Device::Cpu => {
+            _ => {
                 let (mut words, count) = (Vec::<u64>::new(), bytes.div_ceil(8));
                 words.try_reserve_exact(count).map_err(|_| failed(format!("out of memory for {dtype}{shape:?}")))?;
                 words.resize(count, 0);
@@ -132,10 +132,10 @@ impl Value {
         let host = with_exposed_provenance_mut::<u8>(to);
         let copied = match (self.device, source.device) {
             (Device::Cuda, Device::Cuda) => resident::copy(to, from, bytes),
-            (Device::Cuda, Device::Cpu) => resident::write(to, (*source.memory).as_ref()),
+            (Device::Cuda, _) => resident::write(to, (*source.memory).as_ref()),
             // SAFETY: `over` promises the range, and it is writable.
-            (Device::Cpu, Device::Cuda) => resident::read(from, unsafe { std::slice::from_raw_parts_mut(host, bytes) }),
-            (Device::Cpu, Device::Cpu) => {
+            (_, Device::Cuda) => resident::read(from, unsafe { std::slice::from_raw_parts_mut(host, bytes) }),
+            _ => {
                 // SAFETY: as above, for both ranges. They may overlap.
                 unsafe { host.copy_from(with_exposed_provenance(from), bytes) };
                 Ok(())

@@ -30,6 +30,7 @@
 //! | `onnx` | reading ONNX files |
 //! | `tune` | the tuner, its store, and the records that ship with rtvm |
 //! | `cuda` | running on NVIDIA GPUs; the driver is found at run time |
+//! | `wgpu` | running on any GPU, through Vulkan, Metal or DX12 |
 
 #![warn(missing_docs)]
 

@@ -147,7 +147,11 @@ fn arguments_of(step: &StepFacts, index: usize, rounds: usize) -> Value {
     let bytes = |ty: &TensorType| ty.extents().iter().product::<usize>() * ty.dtype.size();
     json!({
         "op_name": camel_case(step.operator),
-        "provider": if step.device == Device::Cuda { "CUDAExecutionProvider" } else { "CPUExecutionProvider" },
+        "provider": match step.device {
+            Device::Cpu => "CPUExecutionProvider",
+            Device::Cuda => "CUDAExecutionProvider",
+            Device::Wgpu => "WebGpuExecutionProvider",
+        },
         "node_index": index.to_string(),
         "input_type_shape": Value::Array(typed(&step.inputs)),
         "output_type_shape": Value::Array(typed(&step.outputs)),

@@ -44,6 +44,29 @@ pub fn place(requests: &[Request], alignment: usize) -> Placement {
     placement
 }
 
+/// Cuts the arena into buffers that each hold one block at a time, and also gives their sizes. From the largest block
+/// down, each goes into the smallest buffer that is free during its steps.
+pub fn place_apart(requests: &[Request], alignment: usize) -> (Placement, Vec<usize>) {
+    let mut order: Vec<usize> = (0..requests.len()).filter(|&request| requests[request].bytes > 0).collect();
+    order.sort_by_key(|&request| std::cmp::Reverse(requests[request].bytes));
+    let mut placement = Placement { offsets: vec![0; requests.len()], bytes: 0 };
+    let (mut sizes, mut tenants) = (Vec::new(), Vec::<Vec<usize>>::new());
+    for request in order {
+        let Request { bytes, steps } = &requests[request];
+        let misses =
+            |&other: &usize| requests[other].steps.end() < steps.start() || steps.end() < requests[other].steps.start();
+        if let Some(buffer) = tenants.iter_mut().rfind(|others| others.iter().all(misses)) {
+            placement.offsets[request] = placement.offsets[buffer[0]];
+            buffer.push(request);
+        } else {
+            placement.offsets[request] = placement.bytes;
+            placement.bytes += *sizes.push_mut(bytes.next_multiple_of(alignment));
+            tenants.push(vec![request]);
+        }
+    }
+    (placement, sizes)
+}
+
 fn allocate(gaps: &mut Vec<Gap>, end: &mut usize, bytes: usize) -> usize {
     let best_fit = gaps.iter().map(|gap| gap.range.len()).filter(|&len| len >= bytes).min();
     let Some(best_fit) = best_fit else {
@@ -92,6 +115,16 @@ mod tests {
     fn of_two_like_gaps_the_warmer_is_taken() {
         let placement = placed(&[(64, 0..=3), (64, 1..=9), (64, 2..=4), (64, 3..=9), (64, 5..=6)]);
         assert_eq!(placement.offsets[4], placement.offsets[2]);
+    }
+
+    #[test]
+    fn blocks_placed_apart_share_a_buffer_only_in_turn() {
+        let blocks = [(100, 0..=1), (640, 1..=2), (600, 2..=3), (64, 3..=4), (0, 0..=4), (64, 0..=4)];
+        let (placement, sizes) = place_apart(&blocks.map(|(bytes, steps)| Request { bytes, steps }), 64);
+        assert_eq!(
+            (placement.offsets, placement.bytes, sizes),
+            (vec![640, 0, 640, 0, 0, 1280], 1344, vec![640, 640, 64])
+        );
     }
 
     #[test]

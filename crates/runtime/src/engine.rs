@@ -38,7 +38,7 @@ impl Core {
         hardware: Hardware,
         mapping: Option<Arc<MappedFile>>,
     ) -> Result<Arc<Self>> {
-        let mut units = Vec::new();
+        let (hardware, mut units) = (crate::vnni::checked(hardware, &graph), Vec::new());
         Ok(Arc::new(Self {
             flow: Flow::new(graph, None, &mut units)?,
             units,
@@ -94,7 +94,11 @@ pub struct Planned {
 impl Engine {
     pub fn new(core: Arc<Core>, options: Options, sources: Vec<Arc<dyn Schedules>>) -> Self {
         let hardware = &core.backend.hardware;
-        let notices = [(!hardware.compiled, Notice::ReferenceOnly), (hardware.simulated, Notice::Simulated)];
+        let notices = [
+            (!hardware.compiled, Notice::ReferenceOnly),
+            (hardware.simulated, Notice::Simulated),
+            (hardware.present && hardware.is_software(), Notice::SoftwareAdapter),
+        ];
         let notices = notices.into_iter().filter_map(|(applies, notice)| applies.then_some(notice));
         let doubt = hardware.doubt.clone().map(|reason| Notice::WithoutVnni { reason });
         Self {
@@ -134,7 +138,7 @@ impl Engine {
         }
         core.backend.hardware.require_present()?;
         let (plan, team, arenas) = (Arc::clone(&planned.plan), Arc::clone(&core.team), Arc::clone(&core.arenas));
-        Ok(Arc::clone(slot.insert(Arc::new(Compiled::new(plan, team, arenas, &core.weights)?))))
+        Ok(Arc::clone(slot.insert(Arc::new(Compiled::new(plan, &core.backend.hardware, team, arenas, &core.weights)?))))
     }
 
     pub fn planned(&self, unit: usize, bindings: &Bindings) -> Result<Arc<Planned>> {
@@ -165,7 +169,7 @@ impl Engine {
         let planned = Arc::new(Planned { plan: Arc::new(plan), compiled: Mutex::default(), facts: OnceLock::new() });
         let capacity = match self.core.backend.hardware.device() {
             Device::Cpu => (PLANNED_NODES / segment.graph.nodes.len().max(1)).clamp(CPU_PLANS[0], CPU_PLANS[1]),
-            Device::Cuda => GPU_PLANS,
+            Device::Cuda | Device::Wgpu => GPU_PLANS,
         };
         let mut cache = lock(&self.caches[unit]);
         cache.truncate(capacity - 1);

@@ -5,10 +5,17 @@ use std::{fmt, io};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+const NO_ADAPTER: &str = match cfg!(feature = "wgpu") {
+    true => "install a Vulkan, Metal or DX12 driver for the GPU (on Debian, mesa-vulkan-drivers)",
+    false => "this program was built without the `wgpu` feature",
+};
+
 /// Each message is whole: it includes its cause.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the target '{name}' {reason}; use cpu, cuda, x86_64:avx2 or one such as cuda:sm_90")]
+    #[error(
+        "the target '{name}' {reason}; use cpu, cuda, wgpu, or one such as x86_64:avx2, aarch64, spacemit-k1 or cuda:sm_90"
+    )]
     Target { name: String, reason: String },
     #[error(
         "CUDA is not available: {0}. Use --target cpu to run here, or --target cuda:sm_90 (or your GPU's number) to \
@@ -22,6 +29,20 @@ pub enum Error {
     Assembly(String),
     #[error("out of GPU memory: {} are needed and {} are free; use a smaller batch or --precision fp16", Size(*needed), Size(*free))]
     DeviceMemory { needed: usize, free: usize },
+    #[error("wgpu finds no adapter: {}. Use --target cpu to run here", NO_ADAPTER)]
+    NoAdapter,
+    #[error("the wgpu adapter has failed: {0}")]
+    Adapter(String),
+    #[error(
+        "the GPU was lost ({0}). Its driver may have been reset because a kernel ran for too long; start the program \
+         again, with a smaller batch if it recurs"
+    )]
+    DeviceLost(String),
+    #[error(
+        "out of GPU memory{}; use a smaller batch or --precision fp16",
+        needed.map_or(String::new(), |bytes| format!(": {} are needed", Size(bytes)))
+    )]
+    AdapterMemory { needed: Option<usize> },
     #[error("out of memory: {} are needed ({cause})", Size(*bytes))]
     HostMemory { bytes: usize, cause: io::Error },
     #[error("the system refuses executable memory ({0}); RTVM_REFERENCE_ONLY=1 runs without it, slowly")]
@@ -63,6 +84,8 @@ pub enum Notice {
     /// There is no back end for the CPU.
     ReferenceOnly,
     Simulated,
+    /// The wgpu adapter is a CPU.
+    SoftwareAdapter,
     /// The CPU's integer dot products gave a wrong answer.
     WithoutVnni {
         reason: String,
@@ -92,11 +115,15 @@ impl fmt::Display for Notice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::ReferenceOnly => f.write_str(
-                "generated code needs an x86-64 CPU with AVX2 and FMA, and RTVM_REFERENCE_ONLY unset; the model runs \
-                 on the reference operators, which are right but slow",
+                "generated code needs a 64-bit Arm or RISC-V CPU or an x86-64 one with AVX2 and FMA, and \
+                 RTVM_REFERENCE_ONLY unset; the model runs on the reference operators, which are right but slow",
             ),
             Self::Simulated => f.write_str("the GPU is a stand-in for tests; its times are not measurements"),
-            Self::WithoutVnni { reason } => write!(f, "{reason}; int8 layers use AVX2, which is right but slower"),
+            Self::SoftwareAdapter => f.write_str(
+                "the wgpu adapter is a software one, which runs on the CPU; its times say nothing of a GPU, and \
+                 --target cpu is far faster",
+            ),
+            Self::WithoutVnni { reason } => write!(f, "{reason}; int8 layers do without it, which is right but slower"),
             Self::OtherHardware { made_for, running_on } => write!(
                 f,
                 "the module's schedules were chosen for {made_for} and are set aside on {running_on}; tune here for \

@@ -2,16 +2,19 @@
 
 use std::fmt;
 
-use rtvm_kir::{Cpu, Gpu, Isa, NeonDot, Target};
-use serde::Serialize;
+use rtvm_kir::{Cpu, Family, Gpu, Isa, Target};
+use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, cuda, vnni};
+use crate::chip::{self, Chip, slug};
+use crate::{Error, Result, cuda, wgpu};
 
 /// Set to anything but `0`, this variable makes the CPU count as one that has no back end.
 pub const REFERENCE_ONLY: &str = "RTVM_REFERENCE_ONLY";
+/// Lowers the limits of wgpu's adapters and turns their features off, as in `bindings=8,subgroups=0`.
+pub const WGPU_LIMITS: &str = "RTVM_WGPU_LIMITS";
 
 const OLDEST_SM: u32 = 60;
-const MOST_THREADS: usize = 1024;
+pub(crate) const MOST_THREADS: usize = 1024;
 
 /// Where a step runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -19,6 +22,14 @@ const MOST_THREADS: usize = 1024;
 pub enum Device {
     Cpu,
     Cuda,
+    Wgpu,
+}
+
+impl Device {
+    /// Where a step runs that the passes have placed on `side`, if this is the target's device.
+    pub(crate) fn or_host(self, side: rtvm_passes::Device) -> Self {
+        if side == rtvm_passes::Device::Gpu { self } else { Self::Cpu }
+    }
 }
 
 impl fmt::Display for Device {
@@ -26,12 +37,21 @@ impl fmt::Display for Device {
         f.pad(match self {
             Self::Cpu => "cpu",
             Self::Cuda => "cuda",
+            Self::Wgpu => "wgpu",
         })
     }
 }
 
+/// One of wgpu's adapters.
+#[derive(Clone)]
+pub(crate) struct Description {
+    pub name: String,
+    pub key: String,
+    pub gpu: Gpu,
+}
+
 /// What a target name stands for on this machine.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hardware {
     /// The target name that was asked for.
     pub name: String,
@@ -46,11 +66,18 @@ pub struct Hardware {
     pub present: bool,
     /// Whether it is a stand-in for tests, whose times mean nothing.
     pub simulated: bool,
+    /// Whether this process runs under an emulator such as qemu. Its times say nothing of a real chip, whose key differs.
+    pub emulated: bool,
     /// Whether a back end generates code for it. If not, every node runs as a reference operator.
     pub compiled: bool,
+    /// The N of `wgpu:N`, if it is one of wgpu's adapters.
+    #[serde(default)]
+    pub adapter: Option<usize>,
     pub(crate) host_threads: usize,
     /// Why instructions that the CPU claims to have are not used.
     pub(crate) doubt: Option<String>,
+    /// The peak rate of one core, if another machine has measured it.
+    pub(crate) measured_core_flops: Option<f64>,
 }
 
 impl Hardware {
@@ -65,21 +92,21 @@ impl Hardware {
         let hardware = match name.split_once(':').unwrap_or((name, "")) {
             _ if name == "cpu" => Self::host(threads),
             _ if name == "cuda" => Self::installed_gpu(threads)?,
-            ("x86_64", "avx2") => Some(Self::plain_host(threads))
-                .filter(|host| host.compiled)
-                .unwrap_or_else(|| Self::typical(name, Target::Cpu(Cpu::avx2(threads)), threads)),
             ("cuda", capability) => match capability.strip_prefix("sm_").and_then(|sm| sm.parse().ok()) {
                 Some(sm @ OLDEST_SM..1000) => (Self::installed_gpu(threads).ok())
                     .filter(|gpu| matches!(&gpu.target, Target::Gpu(gpu) if gpu.sm == sm))
                     .unwrap_or_else(|| Self::typical(name, Target::Gpu(Gpu::typical(sm)), threads)),
                 _ => return refuse("needs a compute capability of sm_60 or later"),
             },
-            ("x86_64" | "aarch64" | "riscv64" | "spacemit-k1", _) => match named_isa(name) {
-                Ok(isa) => Self::typical(name, Target::Cpu(Cpu::typical(isa, threads)), threads),
+            _ if name == "wgpu" => match Self::adapters(threads)?.into_iter().next() {
+                Some(best) => best,
+                None => return Self::resolve("wgpu:generic", Some(threads)),
+            },
+            ("wgpu", choice) => Self::named_adapter(name, choice, threads)?,
+            _ => match chip::named_isa(name) {
+                Ok(isa) => Self::named_cpu(name, isa, threads),
                 Err(reason) => return refuse(reason),
             },
-            ("wgpu", _) => return refuse("has no back end in this version"),
-            _ => return refuse("is unknown"),
         };
         Ok(Self { name: name.to_owned(), ..hardware })
     }
@@ -88,15 +115,22 @@ impl Hardware {
     pub fn device(&self) -> Device {
         match self.target {
             Target::Cpu(_) => Device::Cpu,
-            Target::Gpu(_) => Device::Cuda,
+            Target::Gpu(Gpu { adapter: None, .. }) => Device::Cuda,
+            Target::Gpu(_) => Device::Wgpu,
         }
     }
 
+    /// Whether it is a CPU that plays a GPU for wgpu.
+    pub fn is_software(&self) -> bool {
+        matches!(&self.target, Target::Gpu(gpu) if gpu.is_software())
+    }
+
     /// The target name that describes this hardware on a machine that lacks it.
-    pub(crate) fn portable_name(&self) -> String {
+    pub fn portable_name(&self) -> String {
         match &self.target {
-            Target::Cpu(_) if self.compiled => "x86_64:avx2".to_owned(),
+            Target::Cpu(cpu) if self.compiled => chip::target_name(cpu.isa),
             Target::Cpu(_) => "cpu".to_owned(),
+            Target::Gpu(Gpu { adapter: Some(adapter), .. }) => format!("wgpu:{}", adapter.family.name()),
             Target::Gpu(gpu) => format!("cuda:sm_{}", gpu.sm),
         }
     }
@@ -106,7 +140,14 @@ impl Hardware {
         if self.present {
             return Ok(());
         }
+        if self.name == self.device().to_string() {
+            let chip = &self.description;
+            return Err(Error::Invalid(format!("the model is compiled for a runner's {chip}; save it, and load that")));
+        }
         let found = Self::resolve(&self.device().to_string(), None)?;
+        if !found.present {
+            return Err(Error::NoAdapter);
+        }
         let (name, device) = (&self.name, self.device());
         Err(Error::Invalid(format!("{name} cannot run on this {}; use --target {device}", found.description)))
     }
@@ -120,33 +161,82 @@ impl Hardware {
             target,
             present: false,
             simulated: false,
+            emulated: false,
             compiled: true,
+            adapter: None,
             host_threads,
             doubt: None,
+            measured_core_flops: None,
         }
     }
 
-    /// This machine, with the best instructions that have passed their check.
+    /// This machine, with its best instructions.
     pub(crate) fn host(threads: usize) -> Self {
-        let mut host = Self::plain_host(threads);
-        if let Some((isa, doubt)) = host.compiled.then(|| vnni::choice(&host))
-            && let Target::Cpu(cpu) = &mut host.target
-        {
-            host.key = host.key.replace(&cpu.isa.to_string(), &isa.to_string());
-            *cpu = Cpu { l1: cpu.l1, l2: cpu.l2, l3: cpu.l3, ..Cpu::typical(isa, threads) };
-            host.doubt = doubt;
-        }
-        host
+        let is_allowed = std::env::var_os(REFERENCE_ONLY).is_none_or(|value| value == "0" || value.is_empty());
+        Self::host_with(Chip::here().isa.filter(|_| is_allowed), threads)
     }
 
-    fn plain_host(threads: usize) -> Self {
-        let mut cpu = Cpu::avx2(threads);
-        let Chip { description, identity, has_avx2 } = detect(&mut cpu);
-        let compiled =
-            has_avx2 && std::env::var_os(REFERENCE_ONLY).is_none_or(|value| value == "0" || value.is_empty());
-        let instructions = if compiled { "avx2" } else { "reference" };
+    /// This machine, held to an instruction set that it has, or to the reference operators.
+    pub(crate) fn host_with(isa: Option<Isa>, threads: usize) -> Self {
+        let chip @ Chip { description, identity, emulated, .. } = Chip::here();
+        let cpu = chip.core(isa.unwrap_or(Isa::Avx2), threads);
+        let instructions = isa.map_or_else(|| "reference".to_owned(), |isa| isa.to_string());
         let key = format!("{identity}-{instructions}-{}k-{}k-{}k", cpu.l1 >> 10, cpu.l2 >> 10, cpu.l3 >> 10);
-        Self { description, key, present: true, compiled, ..Self::typical("cpu", Target::Cpu(cpu), threads) }
+        Self {
+            description: if *emulated { format!("emulated {description}") } else { description.clone() },
+            key: if *emulated { format!("emulated-{key}") } else { key },
+            present: true,
+            emulated: *emulated,
+            compiled: isa.is_some(),
+            ..Self::typical("cpu", Target::Cpu(cpu), threads)
+        }
+    }
+
+    fn named_cpu(name: &str, isa: Isa, threads: usize) -> Self {
+        let host = (isa.architecture() == std::env::consts::ARCH).then(|| Self::host(threads));
+        match host.as_ref().and_then(Self::isa) {
+            // This name leaves the dot products open.
+            Some(best) if name == "aarch64" => Self::host_with(Some(best), threads),
+            Some(best) if chip::includes(best, isa) => Self::host_with(Some(isa), threads),
+            _ => Self {
+                key: chip::target_name(isa),
+                ..Self::typical(name, Target::Cpu(Cpu::typical(isa, threads)), threads)
+            },
+        }
+    }
+
+    /// What code is generated in, for a CPU that has a back end.
+    pub(crate) fn isa(&self) -> Option<Isa> {
+        if let Target::Cpu(cpu) = &self.target { self.compiled.then_some(cpu.isa) } else { None }
+    }
+
+    /// The best comes first.
+    fn adapters(host_threads: usize) -> Result<Vec<Self>> {
+        let hardware = |(number, Description { name, key, gpu })| {
+            let typical = Self::typical(&format!("wgpu:{number}"), Target::Gpu(gpu), host_threads);
+            Self { description: name, key, present: true, adapter: Some(number), ..typical }
+        };
+        Ok(wgpu::describe()?.into_iter().enumerate().map(hardware).collect())
+    }
+
+    /// `choice` is an adapter's number or a family.
+    fn named_adapter(name: &str, choice: &str, threads: usize) -> Result<Self> {
+        let family = Family::ALL.into_iter().find(|family| family.name() == choice);
+        if let Some(family) = family {
+            let own = Self::adapters(threads)?.into_iter().find(|adapter| adapter.portable_name() == name);
+            return Ok(own.unwrap_or_else(|| Self::typical(name, Target::Gpu(Gpu::of_family(family)), threads)));
+        }
+        let Ok(number) = choice.parse::<usize>() else {
+            let reason = format!("needs an adapter's number, or one of {}", Family::ALL.map(Family::name).join(", "));
+            return Err(Error::Target { name: name.to_owned(), reason });
+        };
+        let adapters = Self::adapters(threads)?;
+        let last = adapters.len().checked_sub(1).ok_or(Error::NoAdapter)?;
+        adapters.into_iter().nth(number).ok_or_else(|| {
+            Error::Invalid(format!(
+                "there is no adapter {name}; the last is wgpu:{last}, and `rtvm devices` lists them"
+            ))
+        })
     }
 
     fn installed_gpu(host_threads: usize) -> Result<Self> {
@@ -160,77 +250,16 @@ impl Hardware {
     }
 }
 
-fn named_isa(name: &str) -> Result<Isa, &'static str> {
-    Ok(match name.split_once(':').unwrap_or((name, "")) {
-        ("x86_64", "avx512") => Isa::Avx512 { vnni: false },
-        ("x86_64", "avx512-vnni") => Isa::Avx512 { vnni: true },
-        ("aarch64", "") => Isa::Neon(NeonDot::None),
-        ("aarch64", "dotprod") => Isa::Neon(NeonDot::SameSign),
-        ("aarch64", "i8mm") => Isa::Neon(NeonDot::MixedSign),
-        ("spacemit-k1", "") => Isa::Rvv { vlen: 256, zvfh: true },
-        ("riscv64", "") => Isa::Rv64,
-        ("riscv64", features) => {
-            let (vlen, zvfh) = features.strip_suffix(",zvfh").map_or((features, false), |vlen| (vlen, true));
-            match vlen.strip_prefix("vlen=").and_then(|bits| bits.parse::<usize>().ok()) {
-                Some(vlen @ 128..=65536) if vlen.is_power_of_two() => Isa::Rvv { vlen, zvfh },
-                _ => return Err("needs a vlen that is a power of two from 128"),
-            }
-        }
-        _ => return Err("is unknown"),
-    })
-}
-
-/// Each kind of device by its target name: the hardware, or why this machine has none.
-pub fn devices() -> Vec<(&'static str, Result<Hardware>)> {
-    ["cpu", "cuda"].map(|name| (name, Hardware::resolve(name, None))).into()
+/// Each device, or why this machine has none of a kind.
+pub fn devices() -> Vec<Result<Hardware>> {
+    let adapters = match Hardware::adapters(usable_cores()) {
+        Ok(found) if found.is_empty() => vec![Err(Error::NoAdapter)],
+        Ok(found) => found.into_iter().map(Ok).collect(),
+        Err(error) => vec![Err(error)],
+    };
+    ["cpu", "cuda"].map(|name| Hardware::resolve(name, None)).into_iter().chain(adapters).collect()
 }
 
 pub(crate) fn usable_cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS)
-}
-
-fn slug(name: &str) -> String {
-    let words = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    words.collect::<Vec<_>>().join("-").to_lowercase()
-}
-
-struct Chip {
-    description: String,
-    identity: String,
-    has_avx2: bool,
-}
-
-#[cfg(target_arch = "x86_64")]
-fn detect(cpu: &mut Cpu) -> Chip {
-    use raw_cpuid::{CacheType, CpuId, cpuid};
-
-    let id = CpuId::new();
-    // On a chip with two kinds of core, the private caches that we would see depend on where this thread happens to be.
-    let hybrid = id.get_extended_feature_info().is_some() && cpuid!(7, 0).edx & 1 << 15 != 0;
-    for cache in id.get_cache_parameters().into_iter().flatten() {
-        let bytes =
-            cache.associativity() * cache.physical_line_partitions() * cache.coherency_line_size() * cache.sets();
-        match (cache.level(), cache.cache_type()) {
-            (1, CacheType::Data) if !hybrid => cpu.l1 = bytes,
-            (2, CacheType::Unified) if !hybrid => cpu.l2 = bytes,
-            (3, CacheType::Unified) => cpu.l3 = bytes,
-            _ => {}
-        }
-    }
-    let vendor = id.get_vendor_info().map_or_else(|| "x86".to_owned(), |vendor| slug(vendor.as_str()));
-    let (family, model) = id.get_feature_info().map_or((0, 0), |info| (info.family_id(), info.model_id()));
-    Chip {
-        description: id.get_processor_brand_string().map_or_else(|| vendor.clone(), |brand| brand.as_str().into()),
-        identity: format!("{vendor}-{family}-{model}"),
-        // These also ask whether the operating system saves the registers.
-        has_avx2: is_x86_feature_detected!("avx2")
-            && is_x86_feature_detected!("fma")
-            && is_x86_feature_detected!("f16c"),
-    }
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn detect(_: &mut Cpu) -> Chip {
-    let architecture = std::env::consts::ARCH;
-    Chip { description: format!("{architecture} processor"), identity: slug(architecture), has_avx2: false }
 }

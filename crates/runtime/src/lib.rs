@@ -5,18 +5,21 @@
 //! tasks for the tuner.
 
 // Parts of the executor and of the bench serve only the GPU.
-#![cfg_attr(not(feature = "cuda"), allow(dead_code, unused_imports))]
+#![cfg_attr(not(all(feature = "cuda", feature = "wgpu")), allow(dead_code, unused_imports))]
 
 mod arena;
 mod atomic_file;
 mod bench;
 mod calibration;
+mod chip;
 #[cfg_attr(not(feature = "cuda"), path = "cuda/absent.rs")]
 mod cuda;
+mod elsewhere;
 mod engine;
 mod error;
 mod executable;
 mod flow;
+mod gpu;
 mod hardware;
 mod memory;
 mod model;
@@ -31,6 +34,8 @@ mod team;
 mod timeline;
 mod vnni;
 mod weights;
+#[cfg_attr(not(feature = "wgpu"), path = "wgpu/absent.rs")]
+mod wgpu;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -41,7 +46,7 @@ pub use cuda::resident;
 pub use engine::Footprint;
 pub use error::{Error, Notice, Result};
 pub use executable::{DeviceTimes, Direct, Executable, Location};
-pub use hardware::{Device, Hardware, REFERENCE_ONLY, devices};
+pub use hardware::{Device, Hardware, REFERENCE_ONLY, WGPU_LIMITS, devices};
 pub use model::{Metadata, Model};
 pub use module::Module;
 pub use options::Options;

@@ -27,7 +27,7 @@ pub struct Model {
 impl Model {
     /// `graph` must be simplified. A task takes its schedule from the first of `sources` that has one.
     pub fn new(graph: Graph, metadata: Metadata, options: Options, sources: Vec<Arc<dyn Schedules>>) -> Result<Self> {
-        let hardware = Hardware::resolve(&options.target, options.threads)?;
+        let hardware = options.hardware()?;
         options.check(&graph)?;
         let core = Core::new(Arc::new(graph), metadata, hardware, None)?;
         Ok(Self { engine: Arc::new(Engine::new(core, options, sources)), samples: None })
@@ -39,8 +39,8 @@ impl Model {
         let hardware = hardware_for(&options, &decisions)?;
         options.check(&graph)?;
         let shapes = options.bind(&graph, &Shapes::new()).and_then(|bindings| shapes::under(&graph, &bindings)).ok();
-        let mut engine =
-            Engine::new(Core::new(Arc::new(graph), metadata, hardware.clone(), mapping)?, options, sources);
+        let mut engine = Engine::new(Core::new(Arc::new(graph), metadata, hardware, mapping)?, options, sources);
+        let hardware = engine.core.backend.hardware.clone();
         let holds = |survey: &Survey| {
             let has_all_outputs = survey.outputs.len() == engine.graph().outputs.len();
             Some(&survey.inputs) == shapes.as_ref() && has_all_outputs && survey.suits(&engine.core.units)
@@ -49,7 +49,11 @@ impl Model {
 
         let Hardware { key, threads, present, .. } = &hardware;
         // Without the hardware a module can only be inspected, and then its own decisions are what is of interest.
-        let same_hardware = *key == decisions.hardware || !present && hardware.portable_name() == decisions.target;
+        let is_typical = !present && engine.options.elsewhere.is_none();
+        // One that was compiled for a typical CPU suits every CPU of that kind.
+        let is_for_typical = hardware.device() == Device::Cpu && decisions.hardware == decisions.target;
+        let same_hardware = *key == decisions.hardware
+            || (is_typical || is_for_typical) && hardware.portable_name() == decisions.target;
         let tuned = decisions.tasks.values().any(|decision| decision.source != Source::Default);
         if same_hardware && *threads == decisions.threads {
             engine.decisions = Some(Arc::new(decisions));
@@ -274,10 +278,16 @@ impl Model {
 
 /// A module runs on whatever device of its kind is here. With none, it can still be inspected as it was compiled.
 fn hardware_for(options: &Options, decisions: &Decisions) -> Result<Hardware> {
+    if options.elsewhere.is_some() {
+        return options.hardware();
+    }
     let resolve = |name: &str| Hardware::resolve(name, options.threads);
     match resolve(&options.target) {
-        Ok(absent) if !absent.present && absent.name == decisions.target => {
-            Ok(resolve(&absent.device().to_string()).unwrap_or(absent))
+        Ok(absent) if !absent.present && options.target == "wgpu" && decisions.target.starts_with("wgpu:") => {
+            resolve(&decisions.target)
+        }
+        Ok(absent) if !absent.present && absent.portable_name() == decisions.target => {
+            Ok(resolve(&absent.device().to_string()).ok().filter(|found| found.present).unwrap_or(absent))
         }
         Err(Error::NoCuda(_)) if decisions.target.starts_with(&Device::Cuda.to_string()) => resolve(&decisions.target),
         resolved => resolved,

@@ -79,7 +79,7 @@ fn of_step(plan: &SegmentPlan, index: usize) -> StepFacts {
         label: plan.label(index),
         operator,
         origins: step.origins.clone(),
-        device: step.device.into(),
+        device: plan.device.or_host(step.device),
         inputs: types(&step.inputs),
         outputs: types(&step.outputs),
     }

@@ -9,7 +9,7 @@ use rtvm_kernels::{Packing, Part};
 use crate::memory::{Buffer, MappedFile};
 use crate::plan::DEVICE_ALIGNMENT;
 use crate::team::Team;
-use crate::{Device, Result, cuda, lock};
+use crate::{Device, Hardware, Result, gpu, lock};
 
 /// Enough to fill some huge pages, so that two threads seldom wait for the same one to be cleared.
 const PARTS_IN_A_JOB: usize = 4;
@@ -46,7 +46,7 @@ pub struct Weight {
     /// In the host's or the GPU's memory.
     pub address: usize,
     bytes: usize,
-    _slab: Arc<dyn Send + Sync>,
+    pub slab: gpu::Slab,
     _source: Tensor,
 }
 
@@ -62,11 +62,17 @@ impl Weights {
 
     /// One weight for each of `wanted`, which must differ. Those that no other plan has are packed into one slab on
     /// each device, in the order given. `gpu_arena` is the GPU memory that will be needed besides.
-    pub fn get(&self, wanted: &[Wanted], gpu_arena: usize, team: &Team) -> Result<Vec<Arc<Weight>>> {
+    pub fn get(
+        &self,
+        wanted: &[Wanted],
+        hardware: &Hardware,
+        gpu_arena: usize,
+        team: &Team,
+    ) -> Result<Vec<Arc<Weight>>> {
         let mut alive = lock(&self.alive);
         alive.retain(|_, weight| weight.strong_count() > 0);
         let mut weights: Vec<_> = wanted.iter().map(|wanted| alive.get(&wanted.identity())?.upgrade()).collect();
-        for device in [Device::Cpu, Device::Cuda] {
+        for device in [Device::Cpu, Device::Cuda, Device::Wgpu] {
             let missing =
                 wanted.iter().zip(&mut weights).filter(|(wanted, found)| wanted.device == device && found.is_none());
             let (missing, slots): (Vec<_>, Vec<_>) = missing.unzip();
@@ -74,15 +80,18 @@ impl Weights {
                 continue;
             }
             let packed = self.pack(&missing, team)?;
-            let (mut address, slab): (_, Arc<dyn Send + Sync>) = match device {
+            let (mut address, slab): (_, gpu::Slab) = match device {
                 Device::Cpu => (packed.as_ptr().expose_provenance(), Arc::new(packed)),
-                Device::Cuda => cuda::upload(&packed, gpu_arena)?,
+                Device::Cuda | Device::Wgpu => {
+                    let sizes: Vec<_> = missing.iter().map(|wanted| wanted.room()).collect();
+                    gpu::upload(hardware, &packed, &sizes, gpu_arena)?
+                }
             };
             for (wanted, slot) in missing.into_iter().zip(slots) {
                 let weight = Arc::new(Weight {
                     address,
                     bytes: wanted.bytes(),
-                    _slab: Arc::clone(&slab),
+                    slab: Arc::clone(&slab),
                     _source: wanted.tensor.clone(),
                 });
                 alive.insert(wanted.identity(), Arc::downgrade(slot.insert(weight)));

@@ -17,7 +17,7 @@ use self::case::Case;
 pub(crate) use self::case::{Argument, Use};
 pub use self::suite::{Finding, SuiteReport};
 use crate::team::Team;
-use crate::{Error, Hardware, Result, cuda, lock};
+use crate::{Error, Hardware, Result, gpu, lock};
 
 /// Fills what a kernel must write before it reads. It is NaN in every float type.
 pub(crate) const POISON: u8 = 0xff;
@@ -67,7 +67,7 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
-            Error::Driver { .. } => Self::Fault(error.to_string()),
+            Error::Driver { .. } | Error::DeviceLost(_) => Self::Fault(error.to_string()),
             _ => Self::Invalid(error.to_string()),
         }
     }
@@ -102,8 +102,8 @@ impl Bench {
         let team = Arc::new(Team::new(hardware.host_threads));
         let rig = match &hardware.target {
             Target::Cpu(cpu) => Box::new(cpu::CpuRig::new(cpu, Arc::clone(&team), weight_bytes.min(COLD * cpu.l3))?),
-            Target::Gpu(_) if hardware.simulated => cuda::rig(Arc::clone(&team), 0)?,
-            Target::Gpu(gpu) => cuda::rig(Arc::clone(&team), weight_bytes.min(COLD * gpu.l2))?,
+            Target::Gpu(_) if hardware.simulated => gpu::rig(hardware, Arc::clone(&team), 0)?,
+            Target::Gpu(target) => gpu::rig(hardware, Arc::clone(&team), weight_bytes.min(COLD * target.l2))?,
         };
         Ok(Self { hardware: hardware.clone(), rig: Arc::new(Mutex::new(rig)), team })
     }

@@ -6,6 +6,7 @@ use rtvm_kir::Gpu;
 
 use crate::bench::Rig;
 use crate::executable::DeviceCode;
+use crate::gpu::Slab;
 use crate::plan::SegmentPlan;
 use crate::team::Team;
 use crate::{Error, Result};
@@ -18,7 +19,7 @@ pub fn describe() -> Result<(String, Gpu)> {
     absent()
 }
 
-pub fn upload(_: &[u8], _: usize) -> Result<(usize, Arc<dyn Send + Sync>)> {
+pub fn upload(_: &[u8], _: usize) -> Result<(usize, Slab)> {
     absent()
 }
 

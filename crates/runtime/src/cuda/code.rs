@@ -13,7 +13,7 @@ use crate::executable::{DeviceCode, Session};
 use crate::plan::SegmentPlan;
 use crate::team::Team;
 use crate::weights::Weight;
-use crate::{Device, Error, Result};
+use crate::{Error, Result, gpu};
 
 /// The stages of one task under one schedule, each with the number of its arguments.
 pub struct Stages(Vec<(Function, usize)>);
@@ -66,12 +66,8 @@ struct Loaded {
 
 pub fn load(plan: &SegmentPlan, team: &Team) -> Result<Box<dyn DeviceCode>> {
     let context = Context::get()?;
-    let kernels = team.map(plan.kernels.iter().enumerate().collect(), |(number, kernel)| {
-        let stages = if kernel.device == Device::Cuda { kernel.lowered().stages } else { Vec::new() };
-        let step = || plan.steps.iter().position(|step| step.kernel == Some(number)).expect("a kernel has a step");
-        Stages::load(context, &stages, Cache::Use).map_err(|error| plan.blame(step(), error))
-    });
-    Ok(Box::new(Loaded { context, kernels: kernels.into_iter().collect::<Result<_>>()? }))
+    let kernels = gpu::load_kernels(plan, team, |stages| Stages::load(context, stages, Cache::Use))?;
+    Ok(Box::new(Loaded { context, kernels }))
 }
 
 impl DeviceCode for Loaded {

@@ -17,9 +17,7 @@ pub use self::code::load;
 use self::driver::{Context, Device};
 pub use self::rig::rig;
 use crate::Result;
-
-/// Pinned memory for copies that go through in pieces.
-const PIECE_BYTES: usize = 8 << 20;
+use crate::gpu::{PIECE_BYTES, Slab};
 
 /// The name and the description of this machine's GPU.
 pub fn describe() -> Result<(String, Gpu)> {
@@ -27,7 +25,7 @@ pub fn describe() -> Result<(String, Gpu)> {
 }
 
 /// A copy on the GPU: its address, and what keeps it there. `later` bytes will be needed besides.
-pub fn upload(bytes: &[u8], later: usize) -> Result<(usize, Arc<dyn Send + Sync>)> {
+pub fn upload(bytes: &[u8], later: usize) -> Result<(usize, Slab)> {
     let context = Context::get()?;
     let memory = context.allocate(bytes.len(), later)?;
     let address = memory.at(0, bytes.len());

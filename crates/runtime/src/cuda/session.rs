@@ -7,47 +7,24 @@ use std::time::{Duration, Instant};
 use super::code::Stages;
 use super::driver::{Context, Event, Graph, Launch, Memory, Stream};
 use crate::executable::{Frame, Session, Times};
-use crate::plan::{DEVICE_ALIGNMENT, FAULT_BYTES, Place, SegmentPlan, Slot};
+use crate::gpu::partition::{Call, PROFILE_REPEATS, Partition, Transfer, staged_bytes};
+use crate::plan::{Place, SegmentPlan, Slot};
 use crate::weights::Weight;
 use crate::{Device, Location, Result};
-
-/// A profile repeats each kernel this often in a graph of its own, since one launch is shorter than its overhead.
-const PROFILE_REPEATS: u32 = 4;
 
 pub struct GpuSession {
     // The stream goes first, since dropping it waits for the work that uses the rest.
     stream: Stream,
-    partitions: Vec<Partition>,
+    partitions: Vec<Partition<u64>>,
+    /// All the calls of each partition, if it has any.
+    graphs: Vec<Option<Graph>>,
     /// Before the uploads, the kernels and the downloads, and after them.
     events: [Event; 4],
     kernels: Arc<[Stages]>,
     _arena: Memory,
 }
 
-#[derive(Default)]
-struct Partition {
-    uploads: Vec<Transfer>,
-    calls: Vec<Call>,
-    downloads: Vec<Transfer>,
-    /// The steps that may report a fault. The last download fetches their words.
-    faulting: Vec<usize>,
-    /// All the calls, if there are any.
-    graph: Option<Graph>,
-}
-
-struct Transfer {
-    step: usize,
-    staged: Range<usize>,
-    address: u64,
-}
-
-struct Call {
-    step: usize,
-    kernel: usize,
-    arguments: Vec<u64>,
-}
-
-impl Call {
+impl Call<u64> {
     fn launches<'a>(&self, kernels: &'a [Stages]) -> Vec<Launch<'a>> {
         kernels[self.kernel].launches(&self.arguments)
     }
@@ -67,62 +44,25 @@ impl GpuSession {
             Place::Weight(weight) => Some((weights[weight].address + slot.offset) as u64),
             _ => None,
         };
-        let mut staging_bytes = 0;
-        let mut partitions = Vec::new();
-        for steps in ranges {
-            let (mut partition, mut staged) = (Partition::default(), 0);
-            for step in steps.clone() {
-                let slots = &plan.memory.slots[plan.steps[step].slots.clone()];
-                let addresses: Vec<_> = slots.iter().map(address).collect();
-                let (transfers, address) = match (plan.steps[step].kernel, &addresses[..]) {
-                    (Some(kernel), _) if partition.downloads.is_empty() && !addresses.contains(&None) => {
-                        partition.calls.push(Call {
-                            step,
-                            kernel,
-                            arguments: addresses.into_iter().flatten().collect(),
-                        });
-                        continue;
-                    }
-                    (None, &[None, Some(address)]) if partition.calls.is_empty() => (&mut partition.uploads, address),
-                    (None, &[Some(address), None]) => (&mut partition.downloads, address),
-                    _ => unreachable!("a GPU partition is uploads, then kernels on its own memory, then downloads"),
-                };
-                transfers.extend((slots[0].bytes > 0).then_some(Transfer {
-                    step,
-                    staged: staged..staged + slots[0].bytes,
-                    address,
-                }));
-                staged += slots[0].bytes.next_multiple_of(DEVICE_ALIGNMENT);
-            }
-            let faults: Vec<_> = plan.memory.faults.iter().filter(|fault| steps.contains(&fault.step)).collect();
-            if let Some(first) = faults.first() {
-                let word = &plan.memory.slots[plan.steps[first.step].slots.start + first.slot];
-                let (address, start) = (address(word).expect("the words are on the GPU"), staged);
-                staged += faults.len() * DEVICE_ALIGNMENT;
-                partition.downloads.push(Transfer { step: first.step, staged: start..staged, address });
-                partition.faulting = faults.iter().map(|fault| fault.step).collect();
-            }
-            staging_bytes = staged.max(staging_bytes);
-            partitions.push(partition);
-        }
-
-        let mut stream = context.stream(staging_bytes)?;
-        for partition in &mut partitions {
+        let partitions: Vec<_> = ranges.iter().map(|steps| Partition::new(plan, steps.clone(), address)).collect();
+        let transfers = partitions.iter().flat_map(|partition| [&partition.uploads[..], &partition.downloads]);
+        let (mut stream, mut graphs) = (context.stream(transfers.map(staged_bytes).max().unwrap_or(0))?, Vec::new());
+        for partition in &partitions {
             // Once is enough, since a session ends with its first fault.
             if let Some(words) = partition.fault_words() {
                 stream.fill(words.address, words.staged.len(), 0)?;
             }
             let launches: Vec<_> = partition.calls.iter().flat_map(|call| call.launches(&kernels)).collect();
-            partition.graph = (!launches.is_empty()).then(|| stream.capture(&launches)).transpose()?;
+            graphs.push((!launches.is_empty()).then(|| stream.capture(&launches)).transpose()?);
         }
         let events = [context.event()?, context.event()?, context.event()?, context.event()?];
-        Ok(Self { stream, partitions, events, kernels, _arena: arena })
+        Ok(Self { stream, partitions, graphs, events, kernels, _arena: arena })
     }
 
     /// Queues the whole partition and waits once.
     fn replay(&mut self, partition: usize, times: &mut Times) -> Result<()> {
         let Self { stream, events, .. } = self;
-        let Partition { uploads, downloads, graph, .. } = &mut self.partitions[partition];
+        let (Partition { uploads, downloads, .. }, graph) = (&self.partitions[partition], &mut self.graphs[partition]);
         let timed = times.device.is_some();
         let mark = |stream: &mut Stream, event: usize| {
             if timed { stream.record(&events[event]) } else { Ok(()) }
@@ -167,25 +107,7 @@ impl GpuSession {
     }
 }
 
-impl Partition {
-    fn fault_words(&self) -> Option<&Transfer> {
-        self.downloads.last().filter(|_| !self.faulting.is_empty())
-    }
-
-    /// The downloads, less that of the fault words.
-    fn results(&self) -> &[Transfer] {
-        &self.downloads[..self.downloads.len() - usize::from(self.fault_words().is_some())]
-    }
-
-    fn check_faults(&self, plan: &SegmentPlan, staging: &[u8]) -> Result<()> {
-        let words = self.fault_words().map_or(&[][..], |words| &staging[words.staged.clone()]);
-        let mut words = words.chunks(DEVICE_ALIGNMENT).zip(&self.faulting);
-        let fault = words.find(|(word, _)| word[..FAULT_BYTES] != [0; FAULT_BYTES]);
-        fault.map_or(Ok(()), |(_, &step)| Err(plan.out_of_range(step)))
-    }
-}
-
-impl Transfer {
+impl Transfer<u64> {
     fn upload(&self, stream: &mut Stream) -> Result<()> {
         stream.upload(self.staged.start, self.address, self.staged.len())
     }
@@ -205,19 +127,13 @@ impl Session for GpuSession {
             Some(times) => self.profile(partition, times)?,
             None => self.replay(partition, times)?,
         }
-        let staging = self.stream.staging()?;
-        let partition = &self.partitions[partition];
-        partition.check_faults(frame.plan, staging)?;
-        for Transfer { step, staged, .. } in partition.results() {
-            frame.write(*step, 1, &staging[staged.clone()]);
-        }
-        Ok(())
+        self.partitions[partition].deliver(frame, self.stream.staging()?)
     }
 
     fn run_direct(&mut self, plan: &SegmentPlan, inputs: &[Location], outputs: &mut [Option<Location>]) -> Result<()> {
-        let (stream, partition) = (&mut self.stream, &mut self.partitions[0]);
+        let (stream, partition) = (&mut self.stream, &self.partitions[0]);
         // The number of the input or output that a transfer is for, and the bytes of it.
-        let port = |transfer: &Transfer| {
+        let port = |transfer: &Transfer<u64>| {
             let mut slots = plan.memory.slots[plan.steps[transfer.step].slots.clone()].iter();
             let port = slots.find_map(|slot| match slot.place {
                 Place::Input(port) | Place::Output(port) => Some((port, slot.offset..slot.offset + slot.bytes)),
@@ -238,7 +154,7 @@ impl Session for GpuSession {
                 Location::Gpu(address) => stream.copy(upload.address, (address + bytes.start) as u64, bytes.len())?,
             }
         }
-        partition.graph.iter_mut().try_for_each(|graph| stream.replay(graph))?;
+        self.graphs[0].iter_mut().try_for_each(|graph| stream.replay(graph))?;
         let results = || partition.results().iter().map(|download| (download, port(download)));
         for (download, (output, bytes)) in results() {
             match outputs[output] {

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rtvm_ir::{Op, OpClass, Tensor, TensorType};
-use rtvm_passes::{TensorKind, Work};
+use rtvm_ir::{Op, Tensor, TensorType};
+use rtvm_passes::{Step, TensorKind, Work};
 
 use super::frame::{Arenas, Frame, Frames, Series};
 use super::stretches::{self, Action, CpuStretch, Stretch};
@@ -15,7 +15,7 @@ use crate::memory::{self, Code};
 use crate::plan::{FAULT_BYTES, SegmentPlan};
 use crate::team::{Item, Team};
 use crate::weights::{Weight, Weights};
-use crate::{Device, DeviceTimes, Error, Location, Port, Result, cuda, lock, shapes};
+use crate::{Device, DeviceTimes, Error, Hardware, Location, Port, Result, gpu, lock, shapes};
 
 /// The rounds of a series that share one wake-up of the threads.
 pub const ROUNDS_TOGETHER: usize = 256;
@@ -60,7 +60,13 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    pub fn new(plan: Arc<SegmentPlan>, team: Arc<Team>, arenas: Arc<Arenas>, weights: &Weights) -> Result<Self> {
+    pub fn new(
+        plan: Arc<SegmentPlan>,
+        hardware: &Hardware,
+        team: Arc<Team>,
+        arenas: Arc<Arenas>,
+        weights: &Weights,
+    ) -> Result<Self> {
         memory::require(plan.outputs.iter().map(Port::bytes).fold(0, usize::saturating_add))?;
         let stretches = stretches::of(&plan)?;
         let on_gpu = stretches.iter().any(|stretch| matches!(stretch, Stretch::Gpu(_)));
@@ -68,8 +74,8 @@ impl Compiled {
             sessions: Mutex::default(),
             stretches,
             code: Code::new(&plan.kernels.iter().flat_map(|kernel| &kernel.code).collect::<Vec<_>>())?,
-            device_code: on_gpu.then(|| cuda::load(&plan, &team)).transpose()?,
-            weights: weights.get(&plan.memory.weights, plan.memory.gpu_arena, &team)?,
+            device_code: on_gpu.then(|| gpu::load(hardware, &plan, &team)).transpose()?,
+            weights: weights.get(&plan.memory.weights, hardware, plan.memory.gpu_arena, &team)?,
             plan,
             team,
             arenas,
@@ -226,19 +232,23 @@ impl Compiled {
     /// Runs a step as a reference operator.
     fn evaluate(&self, op: &Op, step: usize, frame: &Frame) -> Result<()> {
         let program = &self.plan.program;
-        let operand = |(slot, &id)| {
-            let tensor = program.tensor(id);
-            match &tensor.kind {
-                TensorKind::Constant(constant) => Ok(constant.clone()),
-                _ => frame.read(step, slot, |bytes| Tensor::from_bytes(tensor.dtype, tensor.shape.clone(), bytes)),
-            }
-        };
-        let operands = program.steps[step].inputs.iter().enumerate().map(operand).collect::<Result<Vec<_>, _>>()?;
-        let evaluate = || rtvm_ops::evaluate(op, &operands.iter().collect::<Vec<_>>());
-        let results = if op.class() == OpClass::Contraction { self.team.install(evaluate) } else { evaluate() };
-        for (slot, result) in (operands.len()..).zip(results.map_err(|error| self.plan.blame(step, error))?) {
-            frame.write(step, slot, result.bytes());
-        }
-        Ok(())
+        let Step { inputs, outputs, .. } = &program.steps[step];
+        frame.lend(step, |lent| {
+            let operand = |(slot, &id)| {
+                let tensor = program.tensor(id);
+                match &tensor.kind {
+                    TensorKind::Constant(constant) => Ok(constant.clone()),
+                    _ => Tensor::from_shared(tensor.dtype, tensor.shape.clone(), lent(slot), 0),
+                }
+            };
+            let operands = inputs.iter().enumerate().map(operand).collect::<Result<Vec<_>, _>>()?;
+            // Operators with several results have bodies, and the model is cut at those.
+            let result = program.tensor(outputs[0]);
+            let evaluate =
+                || rtvm_ops::evaluate_as(op, &operands.iter().collect::<Vec<_>>(), result.dtype, &result.shape);
+            let result = if rtvm_ops::uses_threads(op) { self.team.install(evaluate) } else { evaluate() };
+            frame.write(step, inputs.len(), result.map_err(|error| self.plan.blame(step, error))?.bytes());
+            Ok(())
+        })
     }
 }

@@ -41,7 +41,7 @@ fn is_direct(plan: &SegmentPlan) -> bool {
             &plan.memory.slots[placed.slots.clone()],
             [Slot { place: Place::Input(_), .. }, _] | [_, Slot { place: Place::Output(_), .. }]
         );
-        Device::from(step.device) == Device::Cuda && (placed.kernel.is_some() || is_transfer)
+        plan.device.or_host(step.device) == Device::Cuda && (placed.kernel.is_some() || is_transfer)
     };
     !plan.steps.is_empty() && plan.program.steps.iter().zip(&plan.steps).all(suits)
 }

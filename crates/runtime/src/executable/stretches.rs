@@ -57,9 +57,9 @@ pub fn of(plan: &SegmentPlan) -> Result<Vec<Stretch>> {
     let mut end = 0;
     let stretch = |steps: &[rtvm_passes::Step]| {
         end += steps.len();
-        match steps[0].device.into() {
+        match plan.device.or_host(steps[0].device) {
             Device::Cpu => cpu(end - steps.len()..end),
-            Device::Cuda => Ok(Stretch::Gpu(end - steps.len()..end)),
+            Device::Cuda | Device::Wgpu => Ok(Stretch::Gpu(end - steps.len()..end)),
         }
     };
     plan.program.steps.chunk_by(|a, b| a.device == b.device).map(stretch).collect()

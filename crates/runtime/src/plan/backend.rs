@@ -17,8 +17,8 @@ impl Backend {
         Self { hardware, host }
     }
 
-    pub fn hardware_of(&self, device: Device) -> &Hardware {
-        &self.host.as_deref().filter(|_| device == Device::Cpu).unwrap_or(self).hardware
+    pub fn hardware_of(&self, side: rtvm_passes::Device) -> &Hardware {
+        &self.host.as_deref().filter(|_| side == rtvm_passes::Device::Cpu).unwrap_or(self).hardware
     }
 }
 
@@ -26,7 +26,7 @@ impl rtvm_passes::Backend for Backend {
     fn device(&self) -> rtvm_passes::Device {
         match self.hardware.device() {
             Device::Cpu => rtvm_passes::Device::Cpu,
-            Device::Cuda => rtvm_passes::Device::Gpu,
+            Device::Cuda | Device::Wgpu => rtvm_passes::Device::Gpu,
         }
     }
 
@@ -55,14 +55,5 @@ impl rtvm_passes::Backend for Backend {
 
     fn fallback(&self) -> Option<&dyn rtvm_passes::Backend> {
         self.host.as_deref().map(|host| host as _)
-    }
-}
-
-impl From<rtvm_passes::Device> for Device {
-    fn from(device: rtvm_passes::Device) -> Self {
-        match device {
-            rtvm_passes::Device::Cpu => Self::Cpu,
-            rtvm_passes::Device::Gpu => Self::Cuda,
-        }
     }
 }

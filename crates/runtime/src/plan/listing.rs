@@ -1,6 +1,6 @@
 //! A plan's programs and kernels as text, for `inspect`.
 
-use rtvm_codegen::ptx;
+use rtvm_codegen::{ptx, wgsl};
 use rtvm_kir::Target;
 use std::fmt;
 
@@ -13,7 +13,7 @@ impl Plan {
         self.stages().map(|(kernel, stage)| format!("// {}\n{stage}\n", kernel.task.label())).collect()
     }
 
-    /// One PTX module if any kernel runs on a GPU, and else the CPU's assembly code.
+    /// One PTX or WGSL module if any kernel runs on a GPU, and else the CPU's assembly code.
     pub fn assembly(&self) -> Result<String> {
         let (mut listing, mut gpu_stages, mut gpu) = (String::new(), Vec::new(), None);
         for (kernel, stage) in self.stages() {
@@ -30,7 +30,13 @@ impl Plan {
             }
         }
         let Some(gpu) = gpu else { return Ok(listing) };
-        ptx::module(&gpu_stages.iter().collect::<Vec<_>>(), gpu).map_err(|error| Error::Invalid(error.to_string()))
+        let module = match &gpu.adapter {
+            None => ptx::module(&gpu_stages.iter().collect::<Vec<_>>(), gpu),
+            Some(adapter) => (gpu_stages.iter().map(|stage| wgsl::Interface::apart(stage, adapter)))
+                .collect::<Result<Vec<_>, _>>()
+                .and_then(|interfaces| wgsl::module(&gpu_stages.iter().zip(&interfaces).collect::<Vec<_>>(), gpu)),
+        };
+        module.map_err(|error| Error::Invalid(error.to_string()))
     }
 
     /// Each stage, under a name that no other has.

@@ -58,6 +58,8 @@ pub struct MemoryPlan {
     pub weights: Vec<Wanted>,
     pub host_arena: usize,
     pub gpu_arena: usize,
+    /// Under wgpu, the sizes of the buffers that make up the GPU's arena.
+    pub gpu_buffers: Vec<usize>,
     /// Each device's lie one after another, in this order, and nothing else ever uses their memory.
     pub faults: Vec<Fault>,
     /// What each CPU thread needs for itself.
@@ -67,9 +69,15 @@ pub struct MemoryPlan {
 
 impl MemoryPlan {
     /// Also gives each step's range of slots. `kernels` has the kernel of each step that has one.
-    pub fn new(program: &Program, kernels: &[Option<&Scheduled>], threads: usize) -> Result<(Self, Vec<Range<usize>>)> {
+    pub fn new(
+        program: &Program,
+        device: Device,
+        kernels: &[Option<&Scheduled>],
+        threads: usize,
+    ) -> Result<(Self, Vec<Range<usize>>)> {
         let mut builder = Builder {
             program,
+            device,
             plan: Self {
                 scratch: kernels.iter().flatten().map(|kernel| kernel.scratch).max().unwrap_or(0),
                 threads,
@@ -156,6 +164,8 @@ pub fn workspace_bytes(lowered: &Lowered, target: &Target) -> usize {
 /// Until `finish`, a [`Place::Arena`] holds an index into `blocks`.
 struct Builder<'a> {
     program: &'a Program,
+    /// The target's.
+    device: Device,
     plan: MemoryPlan,
     blocks: Vec<(Device, Request)>,
     temporaries: HashMap<TensorId, usize>,
@@ -166,7 +176,7 @@ struct Builder<'a> {
 impl Builder<'_> {
     fn tensor(&mut self, id: TensorId, packing: Option<&Packing>, step: usize) -> Slot {
         let (view, root) = (self.program.tensor(id), self.program.root(id));
-        let (device, bytes) = (Device::from(view.device), view.bytes());
+        let (device, bytes) = (self.device.or_host(view.device), view.bytes());
         let place = match &self.program.tensor(root).kind {
             TensorKind::Input(input) => Place::Input(*input),
             TensorKind::Output(output) => Place::Output(*output),
@@ -222,15 +232,20 @@ impl Builder<'_> {
     }
 
     fn finish(self) -> MemoryPlan {
-        let place_on = |device, alignment| {
+        let requests = |on_host: bool| {
             let request = |(on, block): &(Device, Request)| Request {
-                bytes: if *on == device { block.bytes } else { 0 },
+                bytes: if (*on == Device::Cpu) == on_host { block.bytes } else { 0 },
                 ..block.clone()
             };
-            arena::place(&self.blocks.iter().map(request).collect::<Vec<_>>(), alignment)
+            self.blocks.iter().map(request).collect::<Vec<_>>()
         };
-        let (host, gpu) = (place_on(Device::Cpu, ALIGNMENT), place_on(Device::Cuda, DEVICE_ALIGNMENT));
-        let mut plan = MemoryPlan { host_arena: host.bytes, gpu_arena: gpu.bytes, ..self.plan };
+        let host = arena::place(&requests(true), ALIGNMENT);
+        // wgpu lets no kernel read from a buffer that it also writes to.
+        let (gpu, gpu_buffers) = match self.device {
+            Device::Wgpu => arena::place_apart(&requests(false), DEVICE_ALIGNMENT),
+            _ => (arena::place(&requests(false), DEVICE_ALIGNMENT), Vec::new()),
+        };
+        let mut plan = MemoryPlan { host_arena: host.bytes, gpu_arena: gpu.bytes, gpu_buffers, ..self.plan };
         for slot in &mut plan.slots {
             if let Place::Arena(device, block) = &mut slot.place {
                 *block = if *device == Device::Cpu { host.offsets[*block] } else { gpu.offsets[*block] };

@@ -1,5 +1,7 @@
 //! All that is decided about a model for one set of input shapes. It needs no hardware.
 
+#[cfg(all(test, target_arch = "x86_64"))]
+mod avx512_tests;
 mod backend;
 mod lineage;
 mod listing;
@@ -147,7 +149,12 @@ impl Plan {
                 self.kernels[kernel].uses += runs;
                 self.kernels[kernel].origins.extend_from_slice(&origins);
             }
-            self.steps.push(PlannedStep { label: segment.label(index), origins, kernel, device: step.device.into() });
+            self.steps.push(PlannedStep {
+                label: segment.label(index),
+                origins,
+                kernel,
+                device: segment.device.or_host(step.device),
+            });
         }
         self.arena_bytes = self.arena_bytes.max(segment.memory.host_arena + segment.memory.gpu_arena);
         self.parts.push(Part {

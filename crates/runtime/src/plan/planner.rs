@@ -72,13 +72,15 @@ impl Planner<'_> {
         let (jobs, numbers) = self.jobs(unit, &program);
         let kernels = self.kernels(&jobs, inherits, experience, notices)?;
         let step_kernels: Vec<_> = numbers.iter().map(|number| number.map(|number| &*kernels[number])).collect();
-        let (memory, slots) = MemoryPlan::new(&program, &step_kernels, self.team.threads())?;
+        let device = self.backend.hardware.device();
+        let (memory, slots) = MemoryPlan::new(&program, device, &step_kernels, self.team.threads())?;
         notices.extend(self.on_host(&program));
         Ok(SegmentPlan {
             steps: numbers.into_iter().zip(slots).map(|(kernel, slots)| PlacedStep { kernel, slots }).collect(),
             inputs: ports(&program, &program.inputs),
             outputs: ports(&program, &program.outputs),
             unit,
+            device,
             bindings,
             program,
             kernels,
@@ -114,7 +116,7 @@ impl Planner<'_> {
                 let name =
                     hash((unit, step.device, step.origins.first(), &program.tensor(step.outputs[0]).name, operators));
                 let place = hash((name, *namesakes.entry(name).and_modify(|count| *count += 1).or_insert(0usize)));
-                jobs.push(Job { task, step, hardware: self.backend.hardware_of(step.device.into()), place });
+                jobs.push(Job { task, step, hardware: self.backend.hardware_of(step.device), place });
                 jobs.len() - 1
             }))
         };
@@ -160,8 +162,7 @@ impl Planner<'_> {
         if self.backend.hardware.device() == Device::Cpu {
             return None;
         }
-        let on_host =
-            program.partitions().into_iter().filter(|partition| Device::from(partition.device) == Device::Cpu);
+        let on_host = program.partitions().into_iter().filter(|partition| partition.device == rtvm_passes::Device::Cpu);
         let nodes: Vec<_> = on_host.flat_map(|partition| partition.nodes).collect();
         (!nodes.is_empty()).then_some(Notice::OnHost { nodes })
     }

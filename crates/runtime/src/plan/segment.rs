@@ -14,6 +14,8 @@ use crate::{Device, Error};
 pub struct SegmentPlan {
     /// The segment's number among the model's units.
     pub unit: usize,
+    /// The target's.
+    pub device: Device,
     pub bindings: Bindings,
     pub program: Program,
     pub kernels: Vec<Arc<Scheduled>>,
@@ -67,7 +69,7 @@ impl SegmentPlan {
         match &step.work {
             Work::Kernel(task) => self.program.tasks[*task].label(),
             Work::Host(op) => format!("host {}", op.name()),
-            Work::Copy => format!("copy to {}", Device::from(self.program.tensor(step.outputs[0]).device)),
+            Work::Copy => format!("copy to {}", self.device.or_host(self.program.tensor(step.outputs[0]).device)),
         }
     }
 

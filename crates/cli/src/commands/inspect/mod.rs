@@ -66,6 +66,8 @@ enum Emit {
     Asm,
     /// One PTX module, which ptxas takes whole
     Ptx,
+    /// One WGSL module, with an entry point for each kernel
+    Wgsl,
 }
 
 fn stages() -> PossibleValuesParser {
@@ -78,7 +80,7 @@ impl Inspect {
         if let Some(stage) = &self.ir {
             return self.print_ir(stage);
         }
-        let model = Loaded::from_file(&self.model, &self.options, self.records.store())?.sampled(&self.samples)?;
+        let model = Loaded::as_compiled(&self.model, &self.options, self.records.store())?.sampled(&self.samples)?;
         if let Some(file) = &self.svg {
             super::refuse_to_replace(file, &self.model)?;
             let name = self.model.file_name().unwrap_or_default().to_string_lossy();
@@ -142,11 +144,12 @@ fn emit(model: &Model, form: Emit) -> Result<String> {
     let (plan, hardware) = (model.plan()?, model.hardware());
     match (form, hardware.device()) {
         (Emit::Kir, _) => Ok(plan.kir()),
-        (Emit::Ptx, Device::Cpu) => {
+        (Emit::Ptx, Device::Cpu | Device::Wgpu) => {
             bail!(WrongUsage("--emit ptx needs a GPU target, such as --target cuda:sm_90".into()))
         }
-        (Emit::Asm, Device::Cuda) => {
-            bail!(WrongUsage("--emit asm needs a CPU target; a GPU's code is --emit ptx".into()))
+        (Emit::Wgsl, Device::Cpu | Device::Cuda) => bail!(WrongUsage("--emit wgsl needs --target wgpu".into())),
+        (Emit::Asm, Device::Cuda | Device::Wgpu) => {
+            bail!(WrongUsage("--emit asm needs a CPU target; a GPU's code is --emit ptx or --emit wgsl".into()))
         }
         (_, device) if plan.kernels.iter().any(|kernel| kernel.device == device) => Ok(plan.assembly()?),
         _ => bail!("no node of the model runs as a kernel on {}; `rtvm inspect` says why", hardware.name),

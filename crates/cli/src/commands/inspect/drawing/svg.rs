@@ -185,7 +185,7 @@ fn class(style: Style) -> &'static str {
         Style::Minor => "minor",
         Style::Gone => "gone",
         Style::Kernel(Device::Cpu) => "cpu",
-        Style::Kernel(Device::Cuda) => "cuda",
+        Style::Kernel(Device::Cuda | Device::Wgpu) => "cuda",
         Style::Host => "host",
         Style::Copy => "copy",
     }
