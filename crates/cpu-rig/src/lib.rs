@@ -7,8 +7,11 @@
 mod bochs;
 mod host;
 mod native;
+mod qemu;
+mod tools;
 
 use rtvm_kir::{Cpu, Kernel, Memory};
+pub use tools::{assemble, llvm};
 
 /// As an f32 it is NaN.
 pub const POISON: u8 = 0xff;
@@ -102,17 +105,20 @@ impl Side {
 /// Something that executes one back end's code.
 pub struct Machine {
     pub cpu: Cpu,
-    /// The processor that Bochs plays, unless this one does the work.
+    /// The processor that Bochs or qemu plays, unless this one does the work.
     emulated: Option<&'static str>,
 }
 
-/// One for each back end that can execute here.
+/// One for each back end that can execute here. `RTVM_MACHINES=neon` keeps those whose instruction sets are named so.
 pub fn machines() -> Vec<Machine> {
     let here = host::instruction_sets();
     assert!(!here.is_empty(), "no back end's code runs on this processor");
     let sets = here.iter().map(|&isa| (isa, None));
     #[cfg(target_arch = "x86_64")]
     let sets = sets.chain(bochs::models(&here).into_iter().map(|(isa, model)| (isa, Some(model))));
+    let sets = sets.chain(qemu::models().map(|(isa, model)| (isa, Some(model))));
+    let wanted = std::env::var("RTVM_MACHINES").unwrap_or_default();
+    let sets = sets.filter(|(isa, _)| isa.to_string().starts_with(&wanted));
     sets.map(|(isa, emulated)| Machine { cpu: Cpu::typical(isa, THREADS), emulated }).collect()
 }
 
@@ -129,6 +135,7 @@ impl Machine {
     /// The arguments as each job leaves them.
     pub fn run(&self, jobs: &[Job]) -> Vec<Arguments> {
         let results = match self.emulated {
+            Some(model) if self.cpu.isa.architecture() != std::env::consts::ARCH => qemu::run(jobs, &self.cpu, model),
             #[cfg(target_arch = "x86_64")]
             Some(model) => bochs::run(jobs, &self.cpu, model),
             _ => jobs.iter().map(|job| native::run(job, &self.cpu)).collect::<Vec<_>>(),

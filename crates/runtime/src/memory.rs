@@ -79,6 +79,42 @@ impl DerefMut for Buffer {
     }
 }
 
+/// Brings the instruction caches of all cores up to date with newly written code.
+#[cfg(target_arch = "aarch64")]
+fn publish(code: &[u8]) -> io::Result<()> {
+    unsafe extern "C" {
+        #[cfg(target_vendor = "apple")]
+        fn sys_icache_invalidate(start: *const u8, len: usize);
+        #[cfg(not(target_vendor = "apple"))]
+        fn __clear_cache(start: *const u8, end: *const u8);
+    }
+    // SAFETY: the range is mapped and readable, and its contents do not change.
+    unsafe {
+        #[cfg(target_vendor = "apple")]
+        sys_icache_invalidate(code.as_ptr(), code.len());
+        #[cfg(not(target_vendor = "apple"))]
+        __clear_cache(code.as_ptr(), code.as_ptr_range().end);
+    }
+    Ok(())
+}
+
+/// `fence.i` would reach only the hart that runs it, so the kernel is asked.
+#[cfg(target_arch = "riscv64")]
+fn publish(code: &[u8]) -> io::Result<()> {
+    const RISCV_FLUSH_ICACHE: libc::c_long = 259;
+    const ALL_THREADS: usize = 0;
+    let Range { start, end } = code.as_ptr_range();
+    // SAFETY: the call writes no memory.
+    let status = unsafe { libc::syscall(RISCV_FLUSH_ICACHE, start, end, ALL_THREADS) };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// On x86 the instruction caches follow memory by themselves.
+#[cfg(not(any(target_arch = "aarch64", target_arch = "riscv64")))]
+fn publish(_: &[u8]) -> io::Result<()> {
+    Ok(())
+}
+
 /// Functions in one mapping, which was writable while they were copied in and is now executable.
 pub struct Code {
     map: Mmap,
@@ -105,6 +141,7 @@ impl Code {
             map[start..start + function.len()].copy_from_slice(function);
         }
         let map = if functions.is_empty() { map.make_read_only() } else { map.make_exec() };
+        let map = map.and_then(|map| publish(&map).map(|()| map));
         Ok(Self { map: map.map_err(Error::ExecutableMemory)?, starts })
     }
 
@@ -117,6 +154,13 @@ impl Code {
     pub unsafe fn call(&self, function: usize, arguments: &[usize], item: usize, scratch: usize) {
         type Function = unsafe extern "C" fn(*const usize, i64, usize);
         let address = self.map[self.starts[function]..].as_ptr();
+        // Another core wrote the code, perhaps where older code lay, and Arm lets this one hold stale instructions until
+        // it passes a barrier itself.
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: the barrier changes no state.
+        unsafe {
+            std::arch::asm!("isb", options(nostack, preserves_flags));
+        }
         // SAFETY: generated functions have this signature, and the rest is the caller's promise.
         unsafe { std::mem::transmute::<*const u8, Function>(address)(arguments.as_ptr(), item as i64, scratch) }
     }

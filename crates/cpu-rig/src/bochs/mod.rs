@@ -4,7 +4,6 @@ mod firmware;
 mod image;
 
 use std::fs;
-use std::io::Write;
 use std::process::{Command, Stdio};
 
 use rtvm_kir::{Cpu, Isa};
@@ -22,13 +21,7 @@ const MODELS: [(Isa, &str); 3] = [
 /// Those for the instruction sets that are not `here`.
 pub fn models(here: &[Isa]) -> Vec<(Isa, &'static str)> {
     let models: Vec<_> = MODELS.into_iter().filter(|(isa, _)| !here.contains(isa)).collect();
-    if models.is_empty() || Command::new("bochs").arg("--help").output().is_ok() {
-        return models;
-    }
-    assert!(std::env::var_os("CI").is_none(), "bochs is not installed; run scripts/setup-system");
-    // The test harness captures only the printing macros.
-    writeln!(std::io::stderr(), "skipped: AVX-512 code is not executed, as bochs is not installed").unwrap();
-    vec![]
+    if models.is_empty() || crate::tools::is_installed("bochs") { models } else { vec![] }
 }
 
 /// The arguments as each job leaves them, against the lower guards and against the upper.
