@@ -32,8 +32,10 @@ pub struct Packing {
     precision: Precision,
     /// If the source holds `i8` or `i16`, which of those it is packed as.
     integers: Option<DType>,
-    /// The bits of a matrix `G`, if each 3x3 window of taps `w` is replaced by `G w G'`.
-    tap_transform: Vec<[u32; 3]>,
+    /// The bits of two matrices `D` and `A`, if each window of taps `w` is replaced by `D w A'`.
+    tap_transform: Option<[Vec<Vec<u32>>; 2]>,
+    /// How many of the outermost axes repeat the packing for further slices of the source.
+    repeats: usize,
 }
 
 /// A piece of a packing that can be done alone.
@@ -51,12 +53,20 @@ impl Packing {
     /// `axes` holds `(extent, along, step)`, and has two or more.
     pub(crate) fn new(source: &[SourceAxis], axes: &[(usize, usize, usize)], precision: Precision) -> Packing {
         let axes = axes.iter().map(|&(extent, along, step)| PackedAxis { extent, along, step }).collect();
-        Packing { source: source.to_vec(), axes, precision, integers: None, tap_transform: vec![] }
+        Packing { source: source.to_vec(), axes, precision, integers: None, tap_transform: None, repeats: 0 }
     }
 
-    /// For Winograd's algorithm. The second axis must be the nine taps; it grows to the square of the matrix's rows.
-    pub(crate) fn with_taps_transformed(self, matrix: &[[f32; 3]]) -> Packing {
-        Packing { tap_transform: matrix.iter().map(|row| row.map(f32::to_bits)).collect(), ..self }
+    /// For Winograd's algorithm. The second axis must be the taps; it grows to the product of the matrices' rows.
+    pub(crate) fn with_taps_transformed(self, matrices: [Vec<Vec<f32>>; 2]) -> Packing {
+        let bits = |row: Vec<f32>| row.into_iter().map(f32::to_bits).collect();
+        Packing { tap_transform: Some(matrices.map(|matrix| matrix.into_iter().map(bits).collect())), ..self }
+    }
+
+    /// The same for each of `count` slices of a larger source, which lie `stride` apart.
+    pub(crate) fn repeated(mut self, count: usize, stride: usize) -> Packing {
+        self.axes.insert(0, PackedAxis { extent: count, along: self.source.len(), step: 1 });
+        self.source.push(SourceAxis { extent: count, stride });
+        Packing { repeats: self.repeats + 1, ..self }
     }
 
     pub(crate) fn of_integers(self, integers: Option<DType>) -> Packing {
@@ -73,7 +83,12 @@ impl Packing {
 
     /// What so many gathered elements become.
     fn grown(&self, gathered: usize) -> usize {
-        if self.tap_transform.is_empty() { gathered } else { gathered / 9 * self.tap_transform.len().pow(2) }
+        self.tap_transform.iter().flatten().fold(gathered, |len, matrix| len / matrix[0].len() * matrix.len())
+    }
+
+    /// The bytes that transforming the taps adds.
+    pub fn growth(&self) -> usize {
+        self.bytes().saturating_sub(self.axes.iter().map(|axis| axis.extent).product::<usize>() * self.storage().size())
     }
 
     pub fn bytes(&self) -> usize {
@@ -116,34 +131,31 @@ impl Packing {
                 DType::I16 => self.gather::<i16>(tensor.as_slice(), inner, position, &mut slab),
                 _ => self.gather::<f32>(tensor.as_slice(), inner, position, &mut slab),
             }
-            if self.tap_transform.is_empty() {
-                self.round_into(&slab, bytes);
-            } else {
-                self.transform_into(&slab, bytes);
+            match &self.tap_transform {
+                None => self.round_into(&slab, bytes),
+                Some(matrices) => self.transform_into(matrices, &slab, bytes),
             }
         }
     }
 
     /// `slab` holds one plane for each tap, and `bytes` gets one for each position of the transformed window.
-    fn transform_into(&self, slab: &[f32], bytes: &mut [u8]) {
+    fn transform_into(&self, [down, across]: &[Vec<Vec<u32>>; 2], slab: &[f32], bytes: &mut [u8]) {
         const PIECE: usize = 256;
-        let mix = |row: &[u32; 3], planes: [&[f32]; 3], mixed: &mut [f32]| {
-            let [a, b, c] = row.map(f32::from_bits);
-            for (mixed, x, y, z) in itertools::izip!(mixed, planes[0], planes[1], planes[2]) {
-                *mixed = a * x + b * y + c * z;
-            }
-        };
-        let (plane, side, size) = (slab.len() / 9, self.tap_transform.len(), self.storage().size());
-        let (mut columns, mut mixed) = ([[0.0; PIECE]; 3], [0.0; PIECE]);
+        let (width, size) = (across[0].len(), self.storage().size());
+        let plane = slab.len() / down[0].len() / width;
+        let (mut columns, mut mixed) = (vec![[0.0; PIECE]; width], [0.0; PIECE]);
         for start in (0..plane).step_by(PIECE) {
             let len = PIECE.min(plane - start);
-            for (down, row) in self.tap_transform.iter().enumerate() {
+            for (row, factors) in down.iter().enumerate() {
                 for (tap, column) in columns.iter_mut().enumerate() {
-                    mix(row, [0, 3, 6].map(|first| &slab[(first + tap) * plane + start..][..len]), column);
+                    mix(factors, |line| &slab[(line * width + tap) * plane + start..][..len], column);
                 }
-                for (across, row) in self.tap_transform.iter().enumerate() {
-                    mix(row, columns.each_ref().map(|column| &column[..]), &mut mixed[..len]);
-                    self.round_into(&mixed[..len], &mut bytes[((down * side + across) * plane + start) * size..]);
+                for (column, factors) in across.iter().enumerate() {
+                    mix(factors, |tap| &columns[tap], &mut mixed[..len]);
+                    self.round_into(
+                        &mixed[..len],
+                        &mut bytes[((row * across.len() + column) * plane + start) * size..],
+                    );
                 }
             }
         }
@@ -152,12 +164,11 @@ impl Packing {
     /// The axes that number the slabs, and those within a slab.
     fn split(&self) -> (&[PackedAxis], &[PackedAxis]) {
         let slab = |from: &usize| self.axes[*from..].iter().map(|axis| axis.extent).product::<usize>();
-        let last = if self.tap_transform.is_empty() { self.axes.len() - 2 } else { 1 };
-        self.axes.split_at(
-            (usize::from(!self.tap_transform.is_empty())..last)
-                .find(|from| slab(from) <= PART_ELEMENTS / 4)
-                .unwrap_or(last),
-        )
+        let last = self.axes.len() - 2;
+        self.axes.split_at(match self.tap_transform {
+            Some(_) => self.repeats + 1,
+            None => (0..last).find(|from| slab(from) <= PART_ELEMENTS / 4).unwrap_or(last),
+        })
     }
 
     /// Where a slab starts along each source axis.
@@ -229,6 +240,22 @@ impl Packing {
             Precision::Tf32 => write(values, bytes, |value| round_to_tf32(value).to_le_bytes()),
             Precision::Fp16 => write(values, bytes, |value| f16::from_f32(value).to_le_bytes()),
             Precision::Bf16 => write(values, bytes, |value| bf16::from_f32(value).to_le_bytes()),
+        }
+    }
+}
+
+/// The sum of the planes times their factors, taking up to three at a time.
+fn mix<'a>(factors: &[u32], plane: impl Fn(usize) -> &'a [f32], mixed: &mut [f32]) {
+    let mut terms = factors.iter().map(|&bits| f32::from_bits(bits)).enumerate().filter(|term| term.1 != 0.0);
+    let mut is_first = true;
+    while let Some(first) = terms.next() {
+        let mut next = || terms.next().unwrap_or((first.0, 0.0));
+        let [(x, a), (y, b), (z, c)] = [first, next(), next()];
+        let sums = itertools::izip!(plane(x), plane(y), plane(z)).map(|(x, y, z)| a * x + b * y + c * z);
+        if std::mem::take(&mut is_first) {
+            mixed.iter_mut().zip(sums).for_each(|(mixed, sum)| *mixed = sum);
+        } else {
+            mixed.iter_mut().zip(sums).for_each(|(mixed, sum)| *mixed += sum);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Small random tasks that tempt every template: odd extents, padding, groups, broadcasts and mixed layouts.
 
+mod chains;
 mod quantised;
 
 use rand::rngs::StdRng;
@@ -34,11 +35,16 @@ const FAMILIES: [Family; 15] = [
     Sampler::copy,
 ];
 
+/// Shapes for which only a CPU has templates or algorithms of their own.
+const CPU_FAMILIES: [Family; 5] =
+    [Sampler::chain, Sampler::chain, Sampler::thin, Sampler::plain_convolution, Sampler::few_rows];
+
 /// An endless seeded series of tasks that the target has templates for, taking the operator families in turn.
 pub fn samples(target: &Target, seed: u64) -> impl Iterator<Item = Task> + use<> {
     const ATTEMPTS: usize = 100;
     let (target, mut seeds) = (target.clone(), StdRng::seed_from_u64(seed));
-    FAMILIES.into_iter().cycle().filter_map(move |family| {
+    let special = if matches!(target, Target::Cpu(_)) { &CPU_FAMILIES[..] } else { &[] };
+    FAMILIES.into_iter().chain(special.iter().copied()).cycle().filter_map(move |family| {
         let mut draw = || Sampler::new(&target, seeds.random()).task(family).ok();
         (0..ATTEMPTS).filter_map(|_| draw()).find(|task| Space::of(task, &target).is_ok())
     })
@@ -241,6 +247,27 @@ impl Sampler {
         let (sizes, image) = ([1, self.channels(), self.channels()], vec![self.up_to(18), self.up_to(18)]);
         let pads = (0..2).map(|_| [(); 2].map(|()| self.one_of(&[0usize, 1, 1, 1, 2]).into())).collect();
         self.convolve(sizes, (image, vec![3, 3], Window { pads, ..Window::dense(2) }))
+    }
+
+    /// Windows that have a stride or a dilation but not both, over channels enough for Winograd's algorithm.
+    fn plain_convolution(&mut self) -> rtvm_ir::Result<ValueId> {
+        let sizes = [1, self.one_of(&[8, 11, 16]), self.one_of(&[8, 16, 19])];
+        let (image, mut kernel, mut window) = self.window();
+        kernel.iter_mut().for_each(|taps| *taps = (*taps).min(13));
+        window.strides.iter_mut().zip(&window.dilations).filter(|axis| *axis.1 > 1).for_each(|axis| *axis.0 = 1);
+        self.convolve(sizes, (image, kernel, window))
+    }
+
+    fn thin(&mut self) -> rtvm_ir::Result<ValueId> {
+        let (sizes, window) = ([1, self.one_of(&[16, 32, 96]), self.up_to(4)], self.window());
+        self.convolve(sizes, window)
+    }
+
+    /// A product that does little but read its weights.
+    fn few_rows(&mut self) -> rtvm_ir::Result<ValueId> {
+        let (rows, depth, width) = (self.up_to(5), self.one_of(&[64, 96, 128, 256]), self.up_to(50));
+        let (a, b) = (self.data(&[rows, depth])?, self.weights(&[depth, width]));
+        self.contract(MatMul { transpose_a: false, transpose_b: false }, a, b)
     }
 
     fn pointwise(&mut self) -> rtvm_ir::Result<ValueId> {

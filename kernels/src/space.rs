@@ -1,6 +1,7 @@
 //! Schedule spaces: what the tuner searches, and where the untuned schedule comes from.
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 
 use rand::Rng;
 use rand::seq::IndexedRandom;
@@ -30,6 +31,11 @@ impl Knob {
     pub(crate) fn nearest(&self, wanted: usize) -> usize {
         let nearest = self.values.iter().min_by_key(|value| value.abs_diff(wanted as i64));
         *nearest.expect("a knob has a value") as usize
+    }
+
+    /// The greatest value that does not exceed the wanted one, or else the least.
+    pub(crate) fn at_most(&self, wanted: Option<usize>) -> usize {
+        *self.values.iter().rfind(|&&value| Some(value as usize) <= wanted).unwrap_or(&self.values[0]) as usize
     }
 }
 
@@ -67,76 +73,50 @@ pub(crate) trait Template: Send + Sync {
     /// Where to look for the default schedule. Each value stands for its knob's nearest, and one start is valid.
     fn starts(&self) -> Vec<Vec<usize>>;
 
+    /// Whether the default is sought by changing one knob at a time, or is just the best of the starts.
+    fn descends(&self) -> bool {
+        true
+    }
+
     /// Checks every precondition of `build`.
     fn estimate(&self, setting: &[usize]) -> Result<Estimate, Invalid>;
 
     fn build(&self, task: &Task, setting: &[usize]) -> Lowered;
 }
 
-/// The schedules of one task on one target.
-pub struct Space {
-    task: Task,
+/// A template with its knobs, and the search of the analytic model.
+pub(crate) struct Fitted {
     template: Box<dyn Template>,
     knobs: Vec<Knob>,
 }
 
-impl Space {
-    pub fn of(task: &Task, target: &Target) -> Result<Space, Invalid> {
-        for node in &task.graph.nodes {
-            crate::supports(target, &task.graph, node).map_err(Invalid)?;
-        }
-        let empty = task.operands().any(|(value, _)| task.graph.ty(value).extents().contains(&0));
-        require(!empty, "an operand is empty")?;
-        let template = match target {
-            Target::Cpu(cpu) => cpu::template(task, cpu)?,
-            Target::Gpu(target) => gpu::template(task, target)?,
-        };
-        Ok(Space { task: task.clone(), knobs: template.knobs(), template })
-    }
+impl Deref for Fitted {
+    type Target = dyn Template;
 
-    pub fn template(&self) -> &'static str {
-        self.template.name()
+    fn deref(&self) -> &Self::Target {
+        &*self.template
     }
+}
 
-    pub fn version(&self) -> u32 {
-        self.template.version()
+impl Fitted {
+    pub fn new(template: Box<dyn Template>) -> Fitted {
+        Fitted { knobs: template.knobs(), template }
     }
 
     pub fn knobs(&self) -> &[Knob] {
         &self.knobs
     }
 
-    /// The best schedule by the analytic model that changing one knob at a time reaches from the template's starts.
-    pub fn default_schedule(&self) -> Schedule {
+    /// The best setting that changing one knob at a time reaches from the template's starts.
+    pub fn default_setting(&self) -> Vec<usize> {
         let all: Vec<usize> = (0..self.knobs.len()).collect();
         let descend = |start: Vec<usize>| self.descend(self.nearest(start), &all, 1.0);
-        let best = self.template.starts().into_iter().map(descend).min_by(|a, b| a.0.total_cmp(&b.0));
-        self.schedule(best.expect("a template has a start").1)
+        self.starts().into_iter().map(descend).min_by(|a, b| a.0.total_cmp(&b.0)).expect("a template has a start").1
     }
 
-    /// The part of a schedule that decides how constants are packed.
-    pub fn packing(&self, schedule: &Schedule) -> Schedule {
-        let decides = |(name, _): &(&String, &i64)| self.template.packing_knobs().contains(&name.as_str());
-        schedule.iter().filter(decides).map(|(name, &value)| (name.clone(), value)).collect()
-    }
-
-    /// A schedule of the same template for other shapes, made to suit this task, with its estimated seconds.
-    ///
-    /// Each knob takes its nearest value, and those that `may_move` accepts then change where the analytic model sees a
-    /// clear gain. `None` if that gives nothing valid with the same [packing](Space::packing).
-    pub fn fitted(&self, schedule: &Schedule, may_move: &dyn Fn(&Knob) -> bool) -> Option<(Schedule, f64)> {
-        const CLEAR_GAIN: f64 = 1.01;
-        let wanted = self.knobs.iter().map(|knob| usize::try_from(*schedule.get(knob.name)?).ok());
-        let wanted: Vec<usize> = wanted.collect::<Option<_>>()?;
-        let start = self.nearest(wanted.clone());
-        let packs = |at: &usize| self.template.packing_knobs().contains(&self.knobs[*at].name);
-        let (held, free): (Vec<_>, Vec<_>) = (0..self.knobs.len()).partition(packs);
-        if held.into_iter().any(|at| start[at] != wanted[at]) {
-            return None;
-        }
-        let moving: Vec<_> = free.into_iter().filter(|&at| may_move(&self.knobs[at])).collect();
-        let (seconds, setting) = self.descend(start, &moving, CLEAR_GAIN);
-        seconds.is_finite().then(|| (self.schedule(setting), seconds))
+    /// See [`Knob::at_most`]. `wanted` takes a knob's name.
+    pub fn at_most(&self, wanted: impl Fn(&str) -> Option<usize>) -> Vec<usize> {
+        self.knobs.iter().map(|knob| knob.at_most(wanted(knob.name))).collect()
     }
 
     fn nearest(&self, wanted: Vec<usize>) -> Vec<usize> {
@@ -148,7 +128,7 @@ impl Space {
         let seconds = |setting: &[usize]| self.template.estimate(setting).map_or(f64::INFINITY, |found| found.seconds);
         let mut best = seconds(&setting);
         let mut settled = 0;
-        for &at in moving.iter().cycle() {
+        for &at in moving.iter().cycle().take_while(|_| self.descends()) {
             let (mut trial, tried) = (setting.clone(), setting[at]);
             for value in self.knobs[at].values.iter().map(|&value| value as usize).filter(|&value| value != tried) {
                 trial[at] = value;
@@ -164,16 +144,89 @@ impl Space {
         }
         (best, setting)
     }
+}
+
+/// The schedules of one task on one target.
+pub struct Space {
+    task: Task,
+    template: Fitted,
+}
+
+impl Space {
+    pub fn of(task: &Task, target: &Target) -> Result<Space, Invalid> {
+        for node in &task.graph.nodes {
+            crate::supports(target, &task.graph, node).map_err(Invalid)?;
+        }
+        let empty = task.operands().any(|(value, _)| task.graph.ty(value).extents().contains(&0));
+        require(!empty, "an operand is empty")?;
+        let template = match target {
+            Target::Cpu(cpu) => cpu::template(task, cpu)?,
+            Target::Gpu(target) => gpu::template(task, target)?,
+        };
+        Ok(Space { task: task.clone(), template: Fitted::new(template) })
+    }
+
+    pub fn template(&self) -> &'static str {
+        self.template.name()
+    }
+
+    pub fn version(&self) -> u32 {
+        self.template.version()
+    }
+
+    pub fn knobs(&self) -> &[Knob] {
+        &self.template.knobs
+    }
+
+    /// The best schedule that the analytic model finds.
+    pub fn default_schedule(&self) -> Schedule {
+        self.schedule(self.template.default_setting())
+    }
+
+    /// The best that it finds for each value of the first knob, which chooses the algorithm.
+    pub fn default_of_each_algorithm(&self) -> impl Iterator<Item = Schedule> {
+        let (starts, others) = (self.template.starts(), (1..self.knobs().len()).collect::<Vec<_>>());
+        self.knobs()[0].values.iter().filter_map(move |&algorithm| {
+            let start = |start: &Vec<usize>| self.template.nearest([&[algorithm as usize], &start[1..]].concat());
+            let found = starts.iter().map(|from| self.template.descend(start(from), &others, 1.0));
+            found.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, setting)| self.schedule(setting))
+        })
+    }
+
+    /// The part of a schedule that decides how constants are packed.
+    pub fn packing(&self, schedule: &Schedule) -> Schedule {
+        let decides = |(name, _): &(&String, &i64)| self.template.packing_knobs().contains(&name.as_str());
+        schedule.iter().filter(decides).map(|(name, &value)| (name.clone(), value)).collect()
+    }
+
+    /// A schedule of the same template for other shapes, made to suit this task, with its estimated seconds.
+    ///
+    /// Each knob takes its nearest value, and those that `may_move` accepts then change where the analytic model sees a
+    /// clear gain. `None` if that gives nothing valid with the same [packing](Space::packing).
+    pub fn fitted(&self, schedule: &Schedule, may_move: &dyn Fn(&Knob) -> bool) -> Option<(Schedule, f64)> {
+        const CLEAR_GAIN: f64 = 1.01;
+        let wanted = self.knobs().iter().map(|knob| usize::try_from(*schedule.get(knob.name)?).ok());
+        let wanted: Vec<usize> = wanted.collect::<Option<_>>()?;
+        let start = self.template.nearest(wanted.clone());
+        let packs = |at: &usize| self.template.packing_knobs().contains(&self.knobs()[*at].name);
+        let (held, free): (Vec<_>, Vec<_>) = (0..self.knobs().len()).partition(packs);
+        if held.into_iter().any(|at| start[at] != wanted[at]) {
+            return None;
+        }
+        let moving: Vec<_> = free.into_iter().filter(|&at| may_move(&self.knobs()[at])).collect();
+        let (seconds, setting) = self.template.descend(start, &moving, CLEAR_GAIN);
+        seconds.is_finite().then(|| (self.schedule(setting), seconds))
+    }
 
     fn schedule(&self, setting: Vec<usize>) -> Schedule {
-        self.knobs.iter().zip(setting).map(|(knob, value)| (knob.name.to_owned(), value as i64)).collect()
+        self.knobs().iter().zip(setting).map(|(knob, value)| (knob.name.to_owned(), value as i64)).collect()
     }
 
     /// A valid schedule drawn evenly from the space; the default, if valid ones are too rare to find.
     pub fn random_schedule(&self, random: &mut impl Rng) -> Schedule {
         const ATTEMPTS: usize = 1000;
         let mut draw = || -> Option<Schedule> {
-            self.knobs.iter().map(|knob| Some((knob.name.to_owned(), *knob.values.choose(random)?))).collect()
+            self.knobs().iter().map(|knob| Some((knob.name.to_owned(), *knob.values.choose(random)?))).collect()
         };
         let found = (0..ATTEMPTS).filter_map(|_| draw()).find(|schedule| self.estimate(schedule).is_ok());
         found.unwrap_or_else(|| self.default_schedule())
@@ -191,7 +244,7 @@ impl Space {
     }
 
     fn setting(&self, schedule: &Schedule) -> Result<Vec<usize>, Invalid> {
-        if let Some(name) = schedule.keys().find(|name| self.knobs.iter().all(|knob| knob.name != *name)) {
+        if let Some(name) = schedule.keys().find(|name| self.knobs().iter().all(|knob| knob.name != *name)) {
             return Err(Invalid(format!("{} has no knob {name}", self.template())));
         }
         let value = |knob: &Knob| match schedule.get(knob.name) {
@@ -199,7 +252,7 @@ impl Space {
             Some(value) => Err(Invalid(format!("{} is {value}, not one of {:?}", knob.name, knob.values))),
             None => Err(Invalid(format!("{} has no value", knob.name))),
         };
-        self.knobs.iter().map(value).collect()
+        self.knobs().iter().map(value).collect()
     }
 }
 

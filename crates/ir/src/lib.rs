@@ -3,6 +3,7 @@
 //! A [`Graph`] is a list of typed values and of nodes in topological order. Extents are symbolic ([`Dim`]) until
 //! [`Graph::specialise`] fixes them. A [`Task`] is the part of a graph that one kernel computes.
 
+mod chain;
 mod contents;
 mod dim;
 mod dtype;
@@ -17,6 +18,7 @@ mod types;
 mod verify;
 mod view;
 
+pub use chain::Link;
 pub use dim::{Bindings, Dim};
 pub use dtype::{DType, Element};
 pub use error::{Error, Result};

@@ -89,7 +89,7 @@ impl fmt::Display for Operand {
 /// The graph is all elementwise, or has one other node, the anchor. Elementwise nodes before the anchor, the prologue,
 /// feed its first operand and have that operand's shape. Those after it, the epilogue, have its result's shape.
 /// One-element constants are inside the graph; the other constants are inputs. With no nodes, a task copies between
-/// layouts, views or storage types.
+/// layouts, views or storage types. A [chain](Task::chain) is several such tasks in a row.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "UncheckedTask")]
 pub struct Task {
@@ -130,7 +130,7 @@ impl Task {
         self.graph.outputs[0].value
     }
 
-    /// The one node that is not elementwise.
+    /// The node that is not elementwise; of a chain, the first.
     pub fn anchor(&self) -> Option<&Node> {
         self.anchor_index().map(|index| &self.graph.nodes[index])
     }
@@ -153,6 +153,9 @@ impl Task {
 
     /// A short description for tables, such as `conv 3x3/2 64->128 28x28 +add+relu`.
     pub fn label(&self) -> String {
+        if let Some(links) = self.is_chain().then(|| self.links().ok()).flatten() {
+            return links.iter().map(|link| link.task.label()).join(" > ");
+        }
         let names = |nodes: &[Node]| nodes.iter().map(|node| node.op.name()).join("+");
         let result = self.graph.ty(self.result()).extents();
         let Some(anchor) = self.anchor() else {
@@ -189,27 +192,29 @@ impl Task {
 
     /// The arithmetic of the direct algorithm, counting a multiply-add as two.
     pub fn flops(&self) -> u64 {
+        self.graph.nodes.iter().map(|node| self.flops_of(node)).fold(0, u64::saturating_add)
+    }
+
+    /// One node's share of [`Task::flops`].
+    pub fn flops_of(&self, node: &Node) -> u64 {
         let elements = |value: ValueId| self.graph.ty(value).elements().extent() as u64;
-        let flops = |node: &Node| {
-            let (first, results) = (self.graph.ty(node.inputs[0]), elements(node.output()));
-            let product = |extents: &[usize]| extents.iter().product::<usize>() as u64;
-            match &node.op {
-                Op::Conv(_) => results.saturating_mul(2 * product(&self.graph.ty(node.inputs[1]).extents()[1..])),
-                Op::MatMul(op) => {
-                    results.saturating_mul(2 * first.extents()[first.rank() - 1 - usize::from(op.transpose_a)] as u64)
-                }
-                Op::Attention(_) => {
-                    let (depth, values) = (first.extents()[first.rank() - 1], self.graph.ty(node.inputs[2]).extents());
-                    let [.., keys, width] = values[..] else { unreachable!("the values are matrices") };
-                    (results / width.max(1) as u64).saturating_mul(2 * (keys * (depth + width)) as u64)
-                }
-                Op::Pool(pool) => results.saturating_mul(product(&pool.kernel)),
-                Op::Reduce(_) => elements(node.inputs[0]),
-                op if op.class() == OpClass::Reindex => 0,
-                _ => results,
+        let (first, results) = (self.graph.ty(node.inputs[0]), elements(node.output()));
+        let product = |extents: &[usize]| extents.iter().product::<usize>() as u64;
+        match &node.op {
+            Op::Conv(_) => results.saturating_mul(2 * product(&self.graph.ty(node.inputs[1]).extents()[1..])),
+            Op::MatMul(op) => {
+                results.saturating_mul(2 * first.extents()[first.rank() - 1 - usize::from(op.transpose_a)] as u64)
             }
-        };
-        self.graph.nodes.iter().map(flops).fold(0, u64::saturating_add)
+            Op::Attention(_) => {
+                let (depth, values) = (first.extents()[first.rank() - 1], self.graph.ty(node.inputs[2]).extents());
+                let [.., keys, width] = values[..] else { unreachable!("the values are matrices") };
+                (results / width.max(1) as u64).saturating_mul(2 * (keys * (depth + width)) as u64)
+            }
+            Op::Pool(pool) => results.saturating_mul(product(&pool.kernel)),
+            Op::Reduce(_) => elements(node.inputs[0]),
+            op if op.class() == OpClass::Reindex => 0,
+            _ => results,
+        }
     }
 
     /// The memory traffic if every operand is touched once.

@@ -94,23 +94,25 @@ impl Task {
         }
         let mut constants = graph.values.iter().filter_map(|value| value.constant.as_ref());
         ensure!(constants.all(|tensor| tensor.len() == 1), "a task's larger constants must be inputs");
-        self.verify_chain(self.epilogue(), self.result(), None)?;
+        if self.is_chain() {
+            return self.links()?.iter().try_for_each(|link| link.task.verify());
+        }
+        self.verify_steps(self.epilogue(), self.result(), None)?;
         let Some(anchor) = self.anchor() else { return Ok(()) };
         let shape = |value| &graph.ty(value).shape;
         ensure!(shape(anchor.output()) == shape(self.result()), "an epilogue must keep its anchor's shape");
         let later = self.epilogue().iter().flat_map(|node| &node.inputs).chain(&anchor.inputs[1..]);
-        self.verify_chain(self.prologue(), anchor.inputs[0], later)
+        self.verify_steps(self.prologue(), anchor.inputs[0], later)
     }
 
-    /// Checks that the nodes are elementwise, have the shape of `end`, and are hidden from the `outsiders`.
-    fn verify_chain<'a>(
+    /// Checks that the nodes have the shape of `end`, and are hidden from the `outsiders`.
+    fn verify_steps<'a>(
         &self,
         chain: &[Node],
         end: ValueId,
         outsiders: impl IntoIterator<Item = &'a ValueId>,
     ) -> Result<()> {
         for node in chain {
-            ensure!(node.op.is_elementwise(), "a task has at most one node that is not elementwise");
             let ty = self.graph.ty(node.output());
             ensure!(ty.shape == self.graph.ty(end).shape, "a fused step of type {ty} differs in shape from its chain");
         }

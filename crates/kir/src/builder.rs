@@ -82,7 +82,7 @@ impl Builder {
         self.open.push(statement);
     }
 
-    fn declare(&mut self, ty: Type, range: Range) -> Var {
+    pub(crate) fn declare(&mut self, ty: Type, range: Range) -> Var {
         self.kernel.vars.push(ty);
         self.kernel.ranges.push(range);
         Var(self.kernel.vars.len() as u32 - 1)

@@ -7,6 +7,7 @@
 mod builder;
 mod gpu;
 mod index;
+mod inline;
 mod interpret;
 mod kernel;
 mod math;

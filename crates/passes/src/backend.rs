@@ -29,6 +29,11 @@ pub trait Backend {
     /// Whether kernels read and write operands of this type through views, and can copy it.
     fn takes_views(&self, dtype: DType) -> bool;
 
+    /// Whether it has kernels for [chains](rtvm_ir::Task::chain).
+    fn takes_chains(&self) -> bool {
+        false
+    }
+
     /// The CPU kernels that stand in for those a GPU lacks. What has no kernel at all runs as a reference operator.
     fn fallback(&self) -> Option<&dyn Backend> {
         None

@@ -51,6 +51,10 @@ impl Options {
         }
     }
 
+    pub fn without_chains(&self) -> Self {
+        Self { disabled: [&self.disabled[..], &[Pass::Chains.name().into()]].concat(), ..self.clone() }
+    }
+
     pub(crate) fn runs(&self, pass: Pass) -> bool {
         self.opt_level >= pass.lowest_level() && !self.disabled.iter().any(|name| name == pass.name())
     }
@@ -87,6 +91,7 @@ pub(crate) enum Pass {
     InPlace,
     Precision,
     Layout,
+    Chains,
 }
 
 impl Pass {
@@ -101,7 +106,7 @@ impl Pass {
             Self::Widening | Self::ConvTranspose | Self::IntegerRegions => 1,
             Self::BatchNorm | Self::Broadcasts | Self::ScaleFolding | Self::Fusion => 2,
             Self::Idioms | Self::Attention | Self::MergeProducts | Self::Hoisting | Self::InPlace => 2,
-            Self::PrologueFusion | Self::Layout => 3,
+            Self::PrologueFusion | Self::Layout | Self::Chains => 3,
         }
     }
 }

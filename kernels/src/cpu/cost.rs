@@ -12,7 +12,10 @@ const ITEM_CYCLES: f64 = 200.0;
 const STAGE_CYCLES: f64 = 1500.0;
 
 const L2_BYTES_PER_CYCLE: f64 = 28.0;
-const L3_BYTES_PER_CYCLE: f64 = 14.0;
+pub const L3_BYTES_PER_CYCLE: f64 = 14.0;
+
+/// For a byte that one core writes and another reads, or writes again, beyond what its own caches would take.
+pub const MOVED_BYTE_CYCLES: f64 = 0.5;
 
 /// The cycles to stream a byte that was last used `footprint` bytes ago.
 pub fn reuse_cycles(cpu: &Cpu, footprint: f64) -> f64 {

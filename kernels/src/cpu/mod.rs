@@ -1,12 +1,14 @@
 //! The templates for CPUs. A work item is one thread's share of a kernel.
 
 mod attention;
+mod chain;
 mod contraction;
 mod cost;
 mod elementwise;
 mod probe;
 mod reduce;
 mod rows;
+mod thin;
 mod tile;
 mod window;
 
@@ -75,6 +77,9 @@ pub(crate) fn template(task: &Task, cpu: &Cpu) -> Result<Box<dyn Template>, Inva
         task.anchor().is_some_and(|anchor| anchor.is_integer_contraction() && anchor.output() == task.result());
     require(as_typed, "a CPU's tensors are stored as their own types")?;
     require(stores_sums || steps::HELD_EXACTLY.contains(&task.output.storage), "no kernel stores this type")?;
+    if task.is_chain() {
+        return Ok(Box::new(chain::Chain::new(task, cpu)?));
+    }
     let Some(anchor) = task.anchor().filter(|anchor| !matches!(anchor.op, Op::Gather(_))) else {
         return Ok(Box::new(elementwise::Elementwise::new(task, cpu)));
     };
@@ -83,7 +88,10 @@ pub(crate) fn template(task: &Task, cpu: &Cpu) -> Result<Box<dyn Template>, Inva
         Op::Attention(op) => Box::new(attention::Attention::new(task, anchor, op, cpu)?),
         Op::Pool(_) => Box::new(window::Window::new(task, anchor, cpu)),
         _ if is_depthwise(&task.graph, anchor) => Box::new(window::Window::new(task, anchor, cpu)),
-        _ => Box::new(contraction::Contraction::new(task, anchor, cpu)),
+        _ => match thin::Thin::new(task, anchor, cpu) {
+            Some(thin) => Box::new(thin),
+            None => Box::new(contraction::Contraction::new(task, anchor, cpu)),
+        },
     })
 }
 

@@ -8,7 +8,8 @@ use super::{Family, Sampler};
 impl Sampler {
     /// One of the contractions, on integers.
     pub(super) fn integer_contraction(&mut self) -> rtvm_ir::Result<ValueId> {
-        let families: [Family; 6] = [
+        let families: [Family; 7] = [
+            Sampler::few_rows,
             Sampler::convolution,
             Sampler::square_convolution,
             Sampler::square_convolution,

@@ -1,6 +1,7 @@
 //! The passes that fit a graph with static shapes to a backend.
 
 mod attention;
+mod chains;
 mod copies;
 mod decompose;
 mod emit;
@@ -34,7 +35,13 @@ pub fn lower(graph: &Graph, backend: &dyn Backend, options: &Options) -> Result<
 
 /// Like [`lower`], showing the graph or the program after each pass.
 pub fn lower_with(graph: Graph, backend: &dyn Backend, options: &Options, observer: &mut Observer) -> Result<Program> {
-    with_plan(graph, backend, options, observer, emit::program)
+    let mut program = with_plan(graph, backend, options, observer, emit::program)?;
+    // Last, since a chain's template lays out what passes between its links.
+    if options.runs(Pass::Chains) && backend.takes_chains() {
+        chains::run(&mut program)?;
+        observer(Pass::Chains.name(), &program);
+    }
+    Ok(program)
 }
 
 /// Runs the passes and hands their decisions to `finish`.

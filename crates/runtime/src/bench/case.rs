@@ -197,10 +197,11 @@ fn draw(task: &Task, input: usize, seed: u64, narrowing: u32) -> Tensor {
     if ty.dtype != DType::F32 {
         return drawn;
     }
-    let is_weight =
-        task.anchor().is_some_and(|node| node.op.class() == OpClass::Contraction && node.inputs[1] == value);
-    let terms = task.flops() as f32 / 2.0 / task.graph.ty(task.result()).elements().extent() as f32;
-    let scale = if is_weight { (3.0 / terms.sqrt()).min(1.0) } else { 1.0 };
+    let weighed = task.anchors().find(|node| node.op.class() == OpClass::Contraction && node.inputs[1] == value);
+    let scale = weighed.map_or(1.0, |node| {
+        let terms = task.flops_of(node) as f32 / 2.0 / task.graph.ty(node.output()).elements().extent() as f32;
+        (3.0 / terms.sqrt()).min(1.0)
+    });
     let scaled = Tensor::from_vec(drawn.shape(), drawn.as_slice::<f32>().iter().map(|x| x * scale).collect());
     [rounding(task.precision), task.inputs[input].storage, DType::F32]
         .into_iter()

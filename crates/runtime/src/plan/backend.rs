@@ -53,6 +53,10 @@ impl rtvm_passes::Backend for Backend {
         self.hardware.compiled && rtvm_kernels::takes_views(&self.hardware.target, dtype)
     }
 
+    fn takes_chains(&self) -> bool {
+        self.hardware.device() == Device::Cpu
+    }
+
     fn fallback(&self) -> Option<&dyn rtvm_passes::Backend> {
         self.host.as_deref().map(|host| host as _)
     }

@@ -154,9 +154,14 @@ pub fn scratch_bytes<'a>(stages: impl IntoIterator<Item = &'a rtvm_kir::Kernel>)
     stages.into_iter().map(rtvm_kir::Kernel::local_bytes).max().unwrap_or(0).next_multiple_of(PAGE)
 }
 
-/// What [`Options::workspace`](crate::Options::workspace) limits: a kernel's workspaces and its CPU threads' scratch.
+/// What [`Options::workspace`](crate::Options::workspace) limits: a kernel's workspaces, its CPU threads' scratch, and
+/// what transforming its weights adds to them.
 pub fn workspace_bytes(lowered: &Lowered, target: &Target) -> usize {
-    let workspace = |role: &Role| if let Role::Workspace { bytes } = role { *bytes } else { 0 };
+    let workspace = |role: &Role| match role {
+        Role::Workspace { bytes } => *bytes,
+        Role::Packed { packing, .. } => packing.growth(),
+        _ => 0,
+    };
     let scratch = if let Target::Cpu(cpu) = target { cpu.threads * scratch_bytes(&lowered.stages) } else { 0 };
     lowered.buffers.iter().map(workspace).sum::<usize>() + scratch
 }

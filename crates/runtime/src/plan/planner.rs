@@ -56,7 +56,10 @@ impl Planner<'_> {
         bindings: &Bindings,
         observe: &mut dyn FnMut(&str, &dyn Display),
     ) -> Result<Program> {
-        Ok(rtvm_passes::lower_with(graph.specialise(bindings)?, self.backend, self.passes, observe)?)
+        // A chain keeps tensors in its workspace, so a limit on that rules chains out.
+        let unchained = (self.chooser.workspace < usize::MAX).then(|| self.passes.without_chains());
+        let passes = unchained.as_ref().unwrap_or(self.passes);
+        Ok(rtvm_passes::lower_with(graph.specialise(bindings)?, self.backend, passes, observe)?)
     }
 
     /// Without `inherits`, no schedule depends on earlier plans. Adds to `notices`.

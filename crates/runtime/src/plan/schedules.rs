@@ -190,7 +190,8 @@ impl Limited<'_> {
         let space = self.space;
         self.build(space.default_schedule(), Source::Default).or_else(|reason| {
             let mut random = StdRng::seed_from_u64(0);
-            let drawn = (0..FRUGAL_DRAWS).map(|_| space.random_schedule(&mut random));
+            let drawn =
+                (0..FRUGAL_DRAWS).map(|_| space.random_schedule(&mut random)).chain(space.default_of_each_algorithm());
             let mut drawn: Vec<_> =
                 drawn.filter_map(|schedule| Some((space.estimate(&schedule).ok()?.seconds, schedule))).collect();
             drawn.sort_by(|a, b| a.0.total_cmp(&b.0));

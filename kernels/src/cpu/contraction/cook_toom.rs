@@ -1,15 +1,14 @@
-//! The transforms of Winograd's F(m, 3), from the points that the polynomials are evaluated at: some pairs `±p`, zero
+//! The transforms of Winograd's F(m, r), from the points that the polynomials are evaluated at: some pairs `±p`, zero
 //! if the count needs it, and infinity. Pairs share most of their arithmetic.
 
 use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
 use rtvm_kir::{BinaryOp, Builder, Expr, Scalar, Type, Var};
 
-pub const TAPS: usize = 3;
-
 pub struct CookToom {
     /// The outputs of one tile along one axis.
-    pub outputs: usize,
+    outputs: usize,
+    taps: usize,
     /// In the order of the transformed values: zero if it is used, then `p` and `-p` for each pair. Infinity follows.
     points: Vec<f64>,
     /// What the weights' matrix is multiplied by, and so the results along each axis.
@@ -19,33 +18,34 @@ pub struct CookToom {
 }
 
 impl CookToom {
-    /// The inputs that neighbouring tiles share.
-    pub const OVERLAP: usize = TAPS - 1;
+    /// Longer transforms round too much.
+    pub const MOST_INPUTS: usize = 8;
 
-    pub fn new(outputs: usize) -> CookToom {
+    /// Of two or more outputs and taps.
+    pub fn new(outputs: usize, taps: usize) -> CookToom {
         // Points whose magnitudes balance around one round least.
-        let pairs: &[f64] = match outputs {
-            2 => &[1.0],
-            3 => &[0.5, 1.5],
-            4 => &[FRAC_1_SQRT_2, SQRT_2],
-            5 => &[0.375, 1.0, 2.0],
+        let pairs: &[f64] = match outputs + taps - 1 {
+            3 | 4 => &[1.0],
+            5 => &[0.5, 1.5],
+            6 => &[FRAC_1_SQRT_2, SQRT_2],
+            7 => &[0.375, 1.0, 2.0],
             _ => &[0.5, 1.0, 2.0],
         };
-        Self::at(outputs, pairs)
+        Self::at(outputs, taps, pairs)
     }
 
-    /// With transforms of whole numbers that keep bytes within 16 bits. `outputs` is 2 or 4.
+    /// For three taps, with transforms of whole numbers that keep bytes within 16 bits. `outputs` is 2 or 4.
     pub fn of_integers(outputs: usize) -> CookToom {
         match outputs {
-            2 => CookToom { gain: 2.0, ..Self::at(2, &[1.0]) },
-            _ => CookToom { gain: 24.0, last_row_divisor: 2.0, ..Self::at(4, &[1.0, 2.0]) },
+            2 => CookToom { gain: 2.0, ..Self::at(2, 3, &[1.0]) },
+            _ => CookToom { gain: 24.0, last_row_divisor: 2.0, ..Self::at(4, 3, &[1.0, 2.0]) },
         }
     }
 
-    fn at(outputs: usize, pairs: &[f64]) -> CookToom {
-        let zero = outputs.is_multiple_of(2).then_some(0.0);
+    fn at(outputs: usize, taps: usize, pairs: &[f64]) -> CookToom {
+        let zero = (outputs + taps - 1).is_multiple_of(2).then_some(0.0);
         let points = zero.into_iter().chain(pairs.iter().flat_map(|&point| [point, -point])).collect();
-        CookToom { outputs, points, gain: 1.0, last_row_divisor: 1.0 }
+        CookToom { outputs, taps, points, gain: 1.0, last_row_divisor: 1.0 }
     }
 
     /// The gain of both axes together, as `(odd, power of two)`.
@@ -69,16 +69,17 @@ impl CookToom {
 
     /// The inputs of one tile along one axis, and so the number of transformed values.
     pub fn inputs(&self) -> usize {
-        self.outputs + Self::OVERLAP
+        self.points.len() + 1
     }
 
     /// The matrix that transforms the taps along one axis, row by row.
-    pub fn weights_matrix(&self) -> Vec<[f32; TAPS]> {
+    pub fn weights_matrix(&self) -> Vec<Vec<f32>> {
         let row = |&point: &f64| {
             let scale: f64 = self.points.iter().filter(|&&other| other != point).map(|other| point - other).product();
-            [1.0, point, point * point].map(|power| (self.gain * power / scale) as f32)
+            (0..self.taps).map(|tap| (self.gain * point.powi(tap as i32) / scale) as f32).collect()
         };
-        self.points.iter().map(row).chain([[0.0, 0.0, (self.gain / self.last_row_divisor) as f32]]).collect()
+        let at_infinity = [vec![0.0; self.taps - 1], vec![(self.gain / self.last_row_divisor) as f32]].concat();
+        self.points.iter().map(row).chain([at_infinity]).collect()
     }
 
     /// The coefficients, from the constant term up, of the monic polynomial whose roots are the chosen points.

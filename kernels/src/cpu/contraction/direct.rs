@@ -77,7 +77,7 @@ pub fn build(problem: &Contraction, task: &Task, setting: Setting) -> Lowered {
         }
     };
     let tiles = setting.item_rows * setting.item_tiles;
-    let partial = (setting.depth < problem.steps())
+    let partial = (setting.depth * setting.streams < problem.steps())
         .then(|| b.local("partial_sums", problem.sum_type().scalar, tiles * cut.row.widest * width));
     let waiting = problem.output.is_long().then(|| b.local("sums", problem.sum_type().scalar, cut.row.widest * width));
     let offsets = problem
@@ -242,7 +242,7 @@ impl Writer<'_> {
     fn panel(&self, b: &mut Builder, panel: &Index, tail: Option<usize>) {
         let Writer { problem, setting, item, .. } = *self;
         let chunks = problem.steps() / setting.depth;
-        b.repeat(chunks, |b, number| {
+        b.repeat(chunks / setting.streams, |b, number| {
             let (weights, start) = match self.weights {
                 Weights::Packed(buffer) => {
                     (buffer, ((&item.group * self.cut.panels + panel) * chunks + &number) * self.chunk_len())
@@ -276,10 +276,19 @@ impl Writer<'_> {
         let place = |_, vector: usize| offsets.at(vector * lanes);
         b.when(chunk.number.at_least(1), |b| tile.resume(b, place));
         b.repeat(self.chunk_len() / self.width, |b, step| {
-            let weights = |vector: usize| chunk.weights.at(&chunk.start + &step * self.width + vector * lanes);
-            tile.step(b, 0..1, |_| zero_point.at(0), weights);
+            for ahead in self.streams() {
+                let weights =
+                    |vector: usize| chunk.weights.at(&chunk.start + (&step + ahead) * self.width + vector * lanes);
+                tile.step(b, 0..1, |_| zero_point.at(0), weights);
+            }
         });
         tile.suspend(b, place);
+    }
+
+    /// The steps by which each stream is ahead of the first.
+    fn streams(&self) -> impl Iterator<Item = usize> + Clone + use<> {
+        let steps = self.problem.steps();
+        (0..steps).step_by(steps / self.setting.streams)
     }
 
     fn chunk_len(&self) -> usize {
@@ -330,7 +339,7 @@ impl Writer<'_> {
         if let Some(buffer) = self.partial {
             b.when(chunk.number.at_least(1), |b| tile.resume(b, |pixel, vector| partial(buffer, pixel, vector)));
         }
-        let last_chunk = problem.steps() / self.setting.depth - 1;
+        let last_chunk = problem.steps() / self.setting.depth / self.setting.streams - 1;
         let place = |pixel: usize, vector| self.place(chunk, vector, &[spot.outputs, &[&spot.first + pixel]].concat());
         if self.setting.prefetch_data {
             let line = problem.cpu.cache_line.div_ceil(lanes * size_of::<f32>());
@@ -390,6 +399,8 @@ impl Writer<'_> {
             let mut start = source.origin.clone();
             start[batch] = &start[batch] + &chunk.number * setting.depth + &run * problem.run;
             let run_start = source.view.offset(b, &start);
+            let streams: Vec<_> =
+                self.streams().map(|ahead| (ahead, source.view.axes[batch].offset(b, &ahead.into()))).collect();
             rows::for_each_outer_tap(b, &problem.axes, spot.inside, spot.outputs, |b, outer_taps, read| {
                 let across = source.view.axes[batch + 1..].iter().zip(read);
                 let row_start = across.fold(run_start.clone(), |offset, (&axis, at)| offset + at * stride(axis));
@@ -407,14 +418,17 @@ impl Writer<'_> {
                     if setting.prefetch_weights {
                         self.prefetch(b, chunk, spot, &self.step(&run, outer_taps, &first_channel, &0.into()));
                     }
-                    for channel in (0..setting.unroll).map(|at| &first_channel + at) {
+                    let channels = (0..setting.unroll).map(|at| &first_channel + at);
+                    for (channel, (ahead, further)) in channels.cartesian_product(&streams) {
                         spot.stretch.for_each_tap_group(b, TAP_GROUP, |b, first_tap, taps| {
                             for (tap, pixels) in taps.iter().enumerate() {
                                 let tap = &first_tap + tap;
                                 let input = &row_start
+                                    + further
                                     + &channel * channel_stride
                                     + rows::source(axis, &spot.first, &tap) * pixel_stride;
-                                let weights = &chunk.start + self.step(&run, outer_taps, &channel, &tap) * self.width;
+                                let weights =
+                                    &chunk.start + (self.step(&run, outer_taps, &channel, &tap) + *ahead) * self.width;
                                 tile.step(
                                     b,
                                     pixels.clone(),

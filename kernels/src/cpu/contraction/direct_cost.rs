@@ -14,12 +14,20 @@ const MOST_UNROLLED_MULTIPLIES: usize = 600;
 
 pub fn breakdown(problem: &Contraction, setting: Setting) -> Result<Breakdown, Invalid> {
     let (cpu, axis, batch) = (&problem.cpu, problem.pixel_axis(), problem.batch_rank());
-    let unrolled = setting.unroll * axis.kernel.min(TAP_GROUP) * setting.pixels * setting.vectors;
+    let unrolled = setting.streams * setting.unroll * axis.kernel.min(TAP_GROUP) * setting.pixels * setting.vectors;
     require(setting.unroll == 1 || unrolled <= MOST_UNROLLED_MULTIPLIES, "the unrolled loop is too long")?;
     require(setting.item_rows <= problem.row_axis().output, "a work item takes rows of one image only")?;
+    require(
+        problem.steps().is_multiple_of(setting.depth * setting.streams),
+        "the streams' chunks do not divide the channels",
+    )?;
+    require(
+        setting.streams == 1 || !setting.prefetch_weights,
+        "several streams are fetched ahead by the hardware alone",
+    )?;
     let cut = Cut::new(problem, setting);
     let count = |number: usize| number as f64;
-    let (channels, depth, panels) = (count(problem.steps()), count(setting.depth), count(cut.panels));
+    let (channels, depth, panels) = (count(problem.steps()), count(setting.depth * setting.streams), count(cut.panels));
     let chunks = channels / depth;
     let vector_bytes = count(cpu.lanes * size_of::<f32>());
 
@@ -48,7 +56,7 @@ pub fn breakdown(problem: &Contraction, setting: Setting) -> Result<Breakdown, I
         cut.row.stretches.iter().map(|part| count(part.tiles.len()) * part.taps.iter().map(tap).sum::<f64>()).sum()
     };
     let tiles = all_rows * count(cut.row.tiles) * panels;
-    let runs = tap_rows * count(cut.row.tiles) * panels * channels / count(problem.run);
+    let runs = tap_rows * count(cut.row.tiles) * panels * channels / count(problem.run * setting.streams);
     let trips = runs * count(problem.run / setting.unroll);
     let sums = all_rows * count(axis.output * problem.filter_vectors());
 

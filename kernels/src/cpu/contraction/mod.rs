@@ -8,12 +8,16 @@ mod direct;
 mod direct_cost;
 mod model;
 mod operands;
+mod patch;
 mod winograd;
 mod winograd_cost;
+
+use std::sync::OnceLock;
 
 use rtvm_ir::{DType, Node, Op, Operand, Precision, Task, WindowAxis};
 use rtvm_kir::{Cpu, gcd};
 
+use self::patch::PatchAxis;
 use super::rows::{self, Row};
 use super::tile::{Products, Tile};
 use super::weight_precision;
@@ -24,6 +28,7 @@ use crate::{Estimate, Knob, Lowered};
 
 /// The most channels of a row-major input that one run takes.
 const LONGEST_RUN: usize = 16;
+const MOST_STREAMS: usize = 8;
 
 pub struct Contraction {
     cpu: Cpu,
@@ -54,6 +59,8 @@ pub struct Contraction {
     precision: Precision,
     /// How many consecutive steps lie evenly spaced in the input.
     run: usize,
+    /// By the side of a patch. Every estimate needs them.
+    patch_axes: [OnceLock<[PatchAxis; 2]>; 7],
 }
 
 /// A schedule, in the order of the knobs.
@@ -76,6 +83,8 @@ struct Setting {
     /// Whether the next chunk's weights, and the next tile's input and epilogue operands, are fetched ahead.
     prefetch_weights: bool,
     prefetch_data: bool,
+    /// How many far-apart stretches of the weights are read side by side. One alone does not fill the memory's bandwidth.
+    streams: usize,
 }
 
 impl Contraction {
@@ -144,6 +153,7 @@ impl Contraction {
             axes,
             groups,
             run: 1,
+            patch_axes: Default::default(),
         };
         if problem.is_integer() {
             problem.try_quads(task, anchor);
@@ -209,6 +219,7 @@ impl Contraction {
             filters_first: flags[0] == 1,
             prefetch_weights: flags[1] == 1,
             prefetch_data: flags[2] == 1,
+            streams: flags[3],
         }
     }
 }
@@ -224,7 +235,7 @@ impl Template for Contraction {
     }
 
     fn version(&self) -> u32 {
-        1
+        2
     }
 
     fn knobs(&self) -> Vec<Knob> {
@@ -234,6 +245,7 @@ impl Template for Contraction {
         // Winograd's tiles and work items run on across rows and images.
         let if_winograd = |values: Vec<usize>| values.into_iter().filter(|_| winograd::applies(self));
         let several_images = (1..5).map(|shift| 1 << shift).filter(|&count| count <= images).map(|count| count * rows);
+        let most_streams = if self.constant_weights.is_some() && self.taps() == 1 { MOST_STREAMS } else { 1 };
         vec![
             Knob::new("winograd", if_winograd(winograd::sizes(self).collect()).chain([0])),
             Knob::new("pixels", Row::widths(row, registers - 2).chain(if_winograd((3..registers / 2 - 1).collect()))),
@@ -246,6 +258,7 @@ impl Template for Contraction {
             Knob::new("filters_first", [0, 1]),
             Knob::new("prefetch_weights", 0..=usize::from(self.constant_weights.is_some())),
             Knob::new("prefetch_data", [0, 1]),
+            Knob::new("streams", divisors(self.steps() / self.run).filter(|&count| count <= most_streams)),
         ]
     }
 
@@ -255,16 +268,63 @@ impl Template for Contraction {
 
     fn starts(&self) -> Vec<Vec<usize>> {
         let (sums, rows, all) = (self.cpu.vector_registers * 3 / 4, self.row_axis().output, 1 << 40);
-        let mut starts = vec![vec![0, 1, 1, 1, 1, 1, 1, all, 0, 0, 0]];
+        let mut starts = vec![vec![0, 1, 1, 1, 1, 1, 1, all, 0, 0, 0, 1]];
         for vectors in [2, 3] {
             let pixels =
                 (1..=sums / vectors).rfind(|&rows| Tile::fits(&self.cpu, self.products, rows, vectors)).unwrap_or(1);
-            starts.push(vec![0, pixels, vectors, 64, 4, all, rows, 1, 1, 1, 1]);
-            starts.push(vec![0, pixels, vectors, all, 4, 1, 2, 16, 0, 0, 1]);
-            if winograd::applies(self) {
-                starts.push(vec![2, pixels, vectors, all, 4, self.cpu.threads, rows, 1, 1, 1, 1]);
-                starts.push(vec![4, pixels, vectors, all, 4, 1, 8, 1, 0, 1, 1]);
+            starts.push(vec![0, pixels, vectors, 64, 4, all, rows, 1, 1, 1, 1, 1]);
+            starts.push(vec![0, pixels, vectors, all, 4, 1, 2, 16, 0, 0, 1, 1]);
+            if self.taps() == 1 {
+                let threads = self.cpu.threads;
+                starts.push(vec![
+                    0,
+                    pixels,
+                    vectors,
+                    64,
+                    4,
+                    4,
+                    rows.div_ceil(threads),
+                    if rows < threads { threads } else { 1 },
+                    0,
+                    1,
+                    1,
+                    1,
+                ]);
             }
+            if winograd::applies(self) {
+                starts.push(vec![2, pixels, vectors, all, 4, self.cpu.threads, rows, 1, 1, 1, 1, 1]);
+                starts.push(vec![
+                    4,
+                    pixels,
+                    vectors,
+                    all,
+                    4,
+                    1,
+                    8,
+                    if rows == 1 { self.pixel_axis().output / 192 } else { 1 },
+                    0,
+                    1,
+                    1,
+                    1,
+                ]);
+            }
+        }
+        let pixels = self.pixel_axis().output;
+        if self.taps() == 1 && rows * pixels <= 2 * sums {
+            starts.push(vec![
+                0,
+                pixels.min(sums / 3),
+                (sums / pixels).max(3),
+                1,
+                1,
+                all,
+                rows,
+                1,
+                1,
+                0,
+                0,
+                MOST_STREAMS,
+            ]);
         }
         starts
     }

@@ -44,11 +44,19 @@ impl Breakdown {
         // Weights come from memory, for each thread that needs them, during the first work item that does.
         let owners = if setting.filters_first { self.filter_pieces } else { problem.groups as f64 };
         let readers = (cpu.threads as f64 / owners).clamp(1.0, self.pixel_pieces);
-        let cold = self.weight_bytes * readers / cpu.memory_bytes_per_cycle;
+        let bandwidth = cpu.memory_bytes_per_cycle * (1.0 + 0.17 * (setting.streams as f64).log2());
+        let cold = self.weight_bytes * readers / bandwidth;
         let meanwhile = (busy - self.staging) * readers / self.pixel_pieces;
         let hidden = cold.min(meanwhile) * if setting.prefetch_weights { 0.85 } else { 0.3 };
         // Streamed weights also push all else out of the caches, so of two like schedules the smaller wins.
-        let work = busy + 1.15 * cold - hidden;
+        // Neighbours divide a tensor between threads by pixels. Dividing it by filters moves it between their caches.
+        let sharers = (cpu.threads as f64 / readers).clamp(1.0, self.filter_pieces / problem.groups as f64);
+        let [read, written] =
+            [&problem.input, &problem.output].map(|tensor| tensor.shape.iter().product::<usize>() as f64);
+        let moved = (read * (sharers - 1.0) + written * (1.0 - sharers.recip())) * 4.0 / problem.step_channels() as f64;
+        let shared = moved * cost::MOVED_BYTE_CYCLES * if setting.prefetch_data { 1.0 } else { 1.6 }
+            + if setting.prefetch_data { 0.0 } else { (read + written) * 0.3 };
+        let work = busy + 1.15 * cold - hidden + shared;
 
         let items = self.filter_pieces * self.pixel_pieces;
         let shares = [
@@ -61,10 +69,17 @@ impl Breakdown {
             self.staging,
             cold,
             hidden,
+            shared,
         ];
         let sizes = [work, self.item_tiles, items, self.largest_share, self.unrolled_multiplies];
         let flags = [setting.filters_first, setting.prefetch_weights, setting.prefetch_data].map(f64::from);
-        let window = [problem.taps(), problem.pixel_axis().stride, setting.pixels * setting.vectors, setting.winograd];
+        let window = [
+            problem.taps(),
+            problem.pixel_axis().stride,
+            setting.pixels * setting.vectors,
+            setting.winograd,
+            setting.streams,
+        ];
         let features =
             [&shares.map(|cycles| cycles / work)[..], &sizes, &flags, &self.footprints, &window.map(|n| n as f64)];
         cost::estimate(cpu, cost::stage_cycles(cpu, work, items as usize, self.largest_share), &features.concat())

@@ -1,12 +1,13 @@
-//! Winograd's algorithm for 3x3 windows, with both transforms fused. The image is cut into square patches; a register
+//! Winograd's algorithm, with both transforms fused. The image is cut into patches; a register
 //! tile takes a group of them. A work item transforms some groups into local memory, and then for each panel of
 //! filters multiplies, position by position of a patch, and transforms the products back through the epilogue.
 
-use rtvm_ir::{Precision, Task};
-use rtvm_kir::{BufferId, Builder, Expr, Index, Scalar, Stmt, Type, Var};
+use rtvm_ir::{Precision, Task, WindowAxis};
+use rtvm_kir::{BufferId, Builder, Expr, Index, Scalar, Stmt, Type};
 
-use super::cook_toom::{CookToom, TAPS};
+use super::cook_toom::CookToom;
 use super::operands::Input;
+use super::patch::PatchAxis;
 use super::{Contraction, Setting};
 use crate::cpu::INTERLEAVED;
 use crate::cpu::rows::{self, Row};
@@ -20,11 +21,18 @@ use crate::{Lowered, Packing};
 /// How far ahead the transformed input is fetched.
 const BLOCKS_AHEAD: usize = 3;
 
+/// Bounds the code of the transforms, which is written out.
+const MOST_TAPS: usize = 16;
+
 /// Whether the algorithm computes this problem, with channels enough to repay its transforms.
 pub fn applies(problem: &Contraction) -> bool {
-    let dense = problem.axes.iter().all(|axis| (axis.kernel, axis.stride, axis.dilation) == (TAPS, 1, 1));
-    dense
-        && problem.axes.len() == 2
+    let suits = |axis: &WindowAxis| match problem.is_integer() {
+        true => (axis.kernel, axis.stride, axis.dilation) == (3, 1, 1),
+        false => axis.kernel <= MOST_TAPS && axis.stride.min(axis.dilation) == 1,
+    };
+    problem.axes.len() == 2
+        && problem.axes.iter().all(suits)
+        && problem.axes.iter().any(PatchAxis::gains)
         && problem.groups == 1
         && problem.products != Products::Quads
         && problem.constant_weights.is_some()
@@ -35,8 +43,8 @@ pub fn applies(problem: &Contraction) -> bool {
 
 /// The sides of a patch. For integers, those whose sums fit 32 bits with their gain, whatever the input.
 pub fn sizes(problem: &Contraction) -> impl Iterator<Item = usize> {
-    let largest_sum =
-        (TAPS * TAPS * usize::from(u8::MAX) * problem.largest_weight.unwrap_or(0)).saturating_mul(problem.channels());
+    let largest_sum = (problem.taps() * usize::from(u8::MAX) * problem.largest_weight.unwrap_or(0))
+        .saturating_mul(problem.channels());
     let is_exact = move |size| {
         matches!(size, 2 | 4) && largest_sum <= (i32::MAX as u32 / CookToom::of_integers(size).gain().1) as usize
     };
@@ -49,7 +57,9 @@ pub fn block(problem: &Contraction) -> usize {
 }
 
 /// How a schedule cuts the problem.
-pub struct Cut {
+pub struct Cut<'a> {
+    /// Down and across.
+    pub axes: &'a [PatchAxis; 2],
     /// The patches along the batch, down and across.
     pub patches: [usize; 3],
     /// All patches in one row, cut into groups.
@@ -60,17 +70,22 @@ pub struct Cut {
     pub pieces: [usize; 2],
 }
 
-impl Cut {
-    pub fn new(problem: &Contraction, setting: Setting) -> Cut {
-        let [down, across] = [0, 1].map(|axis| problem.axes[axis].output.div_ceil(setting.winograd));
-        let patches = [problem.output.shape[0], down, across];
+impl<'a> Cut<'a> {
+    pub fn new(problem: &'a Contraction, setting: Setting) -> Cut<'a> {
+        let axis = |at: usize| PatchAxis::new(&problem.axes[at], setting.winograd, problem.is_integer());
+        let axes = problem.patch_axes[setting.winograd].get_or_init(|| [0, 1].map(axis));
+        let patches = [problem.output.shape[0], axes[0].patches(), axes[1].patches()];
         let groups = Row::new(&rows::pointwise(patches.iter().product()), setting.pixels);
         let row_pieces = problem.pixel_axis().output.div_ceil(setting.pixels).div_ceil(setting.item_tiles);
         let pieces = (patches[0] * problem.row_axis().output).div_ceil(setting.item_rows) * row_pieces;
         let item_groups = groups.tiles.div_ceil(pieces);
         let panels = problem.filter_vectors().div_ceil(setting.vectors);
         let pieces = [panels.div_ceil(setting.item_panels), groups.tiles.div_ceil(item_groups)];
-        Cut { patches, groups, item_groups, panels, pieces }
+        Cut { axes, patches, groups, item_groups, panels, pieces }
+    }
+
+    pub fn positions(&self) -> usize {
+        self.axes.iter().map(PatchAxis::positions).product()
     }
 
     pub fn item_patches(&self) -> usize {
@@ -80,8 +95,7 @@ impl Cut {
 
 pub fn build(problem: &Contraction, task: &Task, setting: Setting) -> Lowered {
     let (cut, cpu) = (Cut::new(problem, setting), &problem.cpu);
-    let transform = if problem.is_integer() { CookToom::of_integers } else { CookToom::new }(setting.winograd);
-    let (positions, width, channels) = (transform.inputs().pow(2), setting.vectors * cpu.lanes, problem.channels());
+    let (positions, width, channels) = (cut.positions(), setting.vectors * cpu.lanes, problem.channels());
     let mut arguments = Arguments::new(task);
     let mut b = Builder::new("winograd", cut.pieces.iter().product(), 1);
     let item = b.item();
@@ -92,14 +106,15 @@ pub fn build(problem: &Contraction, task: &Task, setting: Setting) -> Lowered {
     let panels = rows::piece(&mut b, &piece[0], setting.item_panels, cut.panels);
     let groups = rows::piece(&mut b, &piece[1], cut.item_groups, cut.groups.tiles);
 
-    let taps = TAPS * TAPS;
+    let taps = problem.taps();
     let source = [(problem.filters(), channels * taps), (channels, taps), (taps, 1)];
     let source = source.map(|(extent, stride)| SourceAxis { extent, stride });
     let mut axes =
         vec![(cut.panels, 0, width), (taps, 2, 1), (problem.steps(), 1, problem.step_channels()), (width, 0, 1)];
     axes.extend(problem.is_integer().then_some((problem.step_channels(), 1, 1)));
     // Rounding transformed weights would cost far more accuracy than rounding the weights themselves.
-    let packing = Packing::new(&source, &axes, Precision::Fp32).with_taps_transformed(&transform.weights_matrix());
+    let packing = Packing::new(&source, &axes, Precision::Fp32)
+        .with_taps_transformed(cut.axes.each_ref().map(PatchAxis::weights_matrix));
 
     // Strides are odd numbers of cache lines, so that a patch's positions spread over the cache's sets.
     let line = cpu.cache_line / size_of::<f32>();
@@ -109,6 +124,7 @@ pub fn build(problem: &Contraction, task: &Task, setting: Setting) -> Lowered {
     let product_stride = spread(positions * width);
     let (transformed, transformed_channels) =
         problem.local_operands(&mut b, "transformed", positions * position_stride);
+    let lines = cut.axes[0].reach().kernel;
     let writer = Writer {
         problem,
         setting,
@@ -119,8 +135,7 @@ pub fn build(problem: &Contraction, task: &Task, setting: Setting) -> Lowered {
         transformed,
         transformed_channels,
         products: b.local("products", problem.sum_type().scalar, cut.item_patches() * product_stride),
-        half_done: b.local("half_done", Scalar::F32, positions * cpu.lanes),
-        transform,
+        half_done: b.local("half_done", Scalar::F32, lines * cut.axes[1].positions() * cpu.lanes),
         cut,
         groups,
         block,
@@ -143,8 +158,7 @@ pub fn build(problem: &Contraction, task: &Task, setting: Setting) -> Lowered {
 struct Writer<'a> {
     problem: &'a Contraction,
     setting: Setting,
-    transform: CookToom,
-    cut: Cut,
+    cut: Cut<'a>,
     ty: Type,
     /// The work item's groups.
     groups: (Index, Index),
@@ -167,12 +181,13 @@ struct Writer<'a> {
 impl Writer<'_> {
     /// Calls `write` with each patch's group within the item, its number there, and its image and first output.
     fn for_each_patch(&self, b: &mut Builder, write: impl FnOnce(&mut Builder, &Index, &Index, [Index; 3])) {
-        let (groups, size) = (&self.cut.groups, self.transform.outputs);
+        let Cut { groups, axes: [down, across], .. } = &self.cut;
         b.for_range(&self.groups.0, &self.groups.1, |b, group| {
             let (first, end) = (groups.start(b, &group), groups.start(b, &(&group + 1)));
             b.for_range(&first, end, |b, patch| {
                 let at = b.unflatten(&patch, &self.cut.patches);
-                write(b, &(&group - &self.groups.0), &(&patch - &first), [at[0].clone(), &at[1] * size, &at[2] * size]);
+                let corner = [at[0].clone(), down.first_output(b, &at[1]), across.first_output(b, &at[2])];
+                write(b, &(&group - &self.groups.0), &(&patch - &first), corner);
             });
         });
     }
@@ -188,48 +203,55 @@ impl Writer<'_> {
     }
 
     fn half_done_at(&self, row: impl Into<Index>, column: impl Into<Index>) -> rtvm_kir::Access {
-        self.half_done.at((row.into() * self.transform.inputs() + column) * self.ty.lanes)
+        self.half_done.at((row.into() * self.cut.axes[1].positions() + column) * self.ty.lanes)
     }
 
     fn transform_inputs(&self, b: &mut Builder) {
-        let (size, lanes, channels) = (self.transform.inputs(), self.ty.lanes, self.problem.channels());
-        let [down, across] = [0, 1].map(|axis| self.problem.axes[axis]);
+        let ([down, across], lanes, channels) = (self.cut.axes, self.ty.lanes, self.problem.channels());
         let (pair, block) = (self.problem.step_channels(), self.block * self.problem.step_channels());
+        let (lines, columns) = (down.reach(), across.reach());
+        // A patch of one line, as along a signal, goes straight to its place.
+        let is_one_line = (lines.kernel, lines.dilation, lines.pad_begin + lines.pad_end) == (1, 1, 0);
         self.for_each_patch(b, |b, group, patch, [image, top, left]| {
-            let (top, left) = (top - down.pad_begin, left - across.pad_begin);
-            let first_row = b.greatest(-top.clone(), 0);
-            let end_row = b.least(Index::from(down.input) - &top, size);
+            let (first_row, end_row) = match is_one_line {
+                true => (0.into(), 1.into()),
+                false => rows::taps_within(b, &lines, &top, 0, lines.input as i64),
+            };
             // Rows in the padding are zero for every channel.
-            for (start, end) in [(0.into(), b.least(&first_row, size)), (b.greatest(&end_row, 0), size.into())] {
+            for (start, end) in [(0.into(), first_row.clone()), (end_row.clone(), lines.kernel.into())] {
                 b.for_range(start, end, |b, row| {
                     let zero = b.constant(self.ty, 0.0);
-                    (0..size).for_each(|column| b.store(self.half_done_at(&row, column), zero));
+                    (0..across.positions()).for_each(|column| b.store(self.half_done_at(&row, column), zero));
                 });
             }
             let vectors = [(0.into(), channels.div_ceil(block).into()), (0.into(), (block / lanes).into())];
             rows::for_each_in(b, &vectors, &mut |b, at| {
                 let channel = &at[0] * block + &at[1] * lanes;
+                let place = |position: Index| {
+                    self.transformed_channels
+                        .at(self.transformed_at(&position, group, &at[0], patch) * pair + &at[1] * lanes)
+                };
                 b.for_range(&first_row, &end_row, |b, row| {
-                    let pixel = |column: usize| {
-                        let (value, column) = (b.constant(self.ty, 0.0), &left + column);
-                        b.when(column.within(0, across.input), |b| {
-                            let coordinates = vec![image.clone(), channel.clone(), &top + &row, column.clone()];
-                            let loaded = self.input.load(b, &Place::until(coordinates, 1, lanes, channels));
+                    let pixel = |b: &mut Builder, column: usize| {
+                        let (value, column) = (b.constant(self.ty, 0.0), rows::source(&columns, &left, &column.into()));
+                        b.when(column.within(0, columns.input), |b| {
+                            let at =
+                                vec![image.clone(), channel.clone(), rows::source(&lines, &top, &row), column.clone()];
+                            let loaded = self.input.load(b, &Place::until(at, 1, lanes, channels));
                             b.set(value, Expr::Copy(loaded));
                         });
                         value
                     };
-                    let pixels: Vec<Var> = (0..size).map(pixel).collect();
-                    self.transform
-                        .transform_input(b, &pixels, |b, at, value| b.store(self.half_done_at(&row, at), value));
-                });
-                b.repeat(size, |b, column| {
-                    let values: Vec<Var> =
-                        (0..size).map(|row| b.load(self.ty, self.half_done_at(row, &column))).collect();
-                    self.transform.transform_input(b, &values, |b, row, value| {
-                        let start = self.transformed_at(&(&column + row * size), group, &at[0], patch);
-                        b.store(self.transformed_channels.at(start * pair + &at[1] * lanes), value);
+                    across.transform_input(b, pixel, |b, at, value| {
+                        b.store(if is_one_line { place(at.into()) } else { self.half_done_at(&row, at) }, value);
                     });
+                });
+                b.repeat(if is_one_line { 0 } else { across.positions() }, |b, column| {
+                    down.transform_input(
+                        b,
+                        |b, row| b.load(self.ty, self.half_done_at(row, &column)),
+                        |b, row, value| b.store(place(&column + row * across.positions()), value),
+                    );
                 });
             });
         });
@@ -238,7 +260,7 @@ impl Writer<'_> {
     fn multiply(&self, b: &mut Builder, panel: &Index, vectors: usize) {
         let Writer { setting, block, .. } = *self;
         let (lanes, steps) = (self.ty.lanes, self.problem.steps());
-        let (positions, width) = (self.transform.inputs().pow(2), setting.vectors * lanes);
+        let (positions, width) = (self.cut.positions(), setting.vectors * lanes);
         let chunks = steps / setting.depth;
         rows::for_each_in(b, &[(0.into(), positions.into()), (0.into(), chunks.into())], &mut |b, at| {
             let (position, chunk) = (&at[0], &at[1]);
@@ -289,30 +311,43 @@ impl Writer<'_> {
 
     fn transform_outputs(&self, b: &mut Builder, panel: &Index) {
         let Writer { problem, setting, .. } = *self;
-        let (size, lanes) = (self.transform.inputs(), self.ty.lanes);
+        let ([down, across], lanes) = (self.cut.axes, self.ty.lanes);
+        let [row_step, column_step] = [0, 1].map(|axis| problem.axes[axis].dilation);
         let vectors = b.least(Index::from(problem.filter_vectors()) - panel * setting.vectors, setting.vectors);
+        let is_one_line = down.positions() == 1;
         self.for_each_patch(b, |b, group, patch, [image, top, left]| {
-            let rows = b.least(Index::from(problem.axes[0].output) - &top, self.transform.outputs);
+            let rows = b.quotient(&(Index::from(problem.axes[0].output + row_step - 1) - &top), row_step);
+            let rows = b.least(rows, down.outputs);
             b.repeat(vectors, |b, vector| {
-                b.repeat(size, |b, column| {
-                    let product = |row: usize| self.product_at(group, patch, &(&column + row * size)) + &vector * lanes;
-                    let values: Vec<Var> =
-                        (0..size).map(|row| b.load(problem.sum_type(), self.products.at(product(row)))).collect();
-                    self.transform
-                        .transform_output(b, &values, |b, row, value| b.store(self.half_done_at(row, &column), value));
+                let product =
+                    |position: Index| self.products.at(self.product_at(group, patch, &position) + &vector * lanes);
+                b.repeat(if is_one_line { 0 } else { across.positions() }, |b, column| {
+                    down.transform_output(
+                        b,
+                        |b, row| b.load(problem.sum_type(), product(&column + row * across.positions())),
+                        |b, row, value| b.store(self.half_done_at(row, &column), value),
+                    );
                 });
                 let filter = (panel * setting.vectors + &vector) * lanes;
                 b.repeat(rows, |b, row| {
-                    let values: Vec<Var> =
-                        (0..size).map(|at| b.load(problem.sum_type(), self.half_done_at(&row, at))).collect();
                     let finish = |b: &mut Builder, column: usize, value| {
-                        let result = if problem.is_integer() { self.transform.without_gain(b, value) } else { value };
-                        let coordinates = vec![image.clone(), filter.clone(), &top + &row, &left + column];
-                        self.output.finish(b, &Place::until(coordinates, 1, lanes, problem.filters()), Some(result));
+                        let result = if problem.is_integer() {
+                            across.integer_transform().without_gain(b, value)
+                        } else {
+                            value
+                        };
+                        let at =
+                            vec![image.clone(), filter.clone(), &top + &row * row_step, &left + column * column_step];
+                        self.output.finish(b, &Place::until(at, 1, lanes, problem.filters()), Some(result));
                     };
                     let mut results = vec![];
-                    self.transform.transform_output(b, &values, |_, column, value| results.push((column, value)));
-                    let inside = |column: usize| (&left + column).below(problem.axes[1].output);
+                    let source = |at: usize| if is_one_line { product(at.into()) } else { self.half_done_at(&row, at) };
+                    across.transform_output(
+                        b,
+                        |b, at| b.load(problem.sum_type(), source(at)),
+                        |_, column, value| results.push((column, value)),
+                    );
+                    let inside = |column: usize| (&left + column * column_step).below(problem.axes[1].output);
                     for together in results.chunks(if problem.output.is_long() { INTERLEAVED } else { 1 }) {
                         let (&(last, _), rest) = together.split_last().expect("a chunk is not empty");
                         b.branch(

@@ -1,7 +1,7 @@
 //! The preconditions and the analytic model of Winograd's algorithm.
 
-use super::cook_toom::CookToom;
 use super::model::{Breakdown, MOST_LOCAL_BYTES};
+use super::patch::PatchAxis;
 use super::winograd::{self, Cut};
 use super::{Contraction, Setting};
 use crate::cpu::cost;
@@ -12,10 +12,11 @@ pub fn breakdown(problem: &Contraction, setting: Setting) -> Result<Breakdown, I
     let cpu = &problem.cpu;
     let whole_blocks = setting.depth == problem.steps() || setting.depth.is_multiple_of(winograd::block(problem));
     require(whole_blocks, "a chunk of channels splits a block")?;
+    require(setting.streams == 1, "only the direct algorithm reads weights in several streams")?;
     let cut = Cut::new(problem, setting);
     let count = |number: usize| number as f64;
-    let (outputs, size) = (count(setting.winograd), count(setting.winograd + CookToom::OVERLAP));
-    let (positions, patches) = (size * size, count(cut.patches.iter().product()));
+    let [down, across] = cut.axes;
+    let (positions, patches) = (count(cut.positions()), count(cut.patches.iter().product()));
     let (channels, depth, panels) = (count(problem.steps()), count(setting.depth), count(cut.panels));
     let (chunks, groups) = (channels / depth, count(cut.groups.tiles));
     let [filter_pieces, patch_pieces] = cut.pieces.map(count);
@@ -40,12 +41,18 @@ pub fn breakdown(problem: &Contraction, setting: Setting) -> Result<Breakdown, I
     let between_panels = transformed + products + panel_weights;
     let between_items = transformed + products + panel_weights * count(setting.item_panels);
     let weights_reuse = between_items * if setting.filters_first { 1.0 } else { filter_pieces };
-    let one_transform = |loads: f64| loads + 0.17 * size * size + 1.0;
+    // Transforming one line of a patch, given the cycles for each number that it loads.
+    let line = |axis: &PatchAxis, load: f64| match axis.positions() {
+        1 => 0.0,
+        positions => count(positions) * load + 0.17 * count(axis.arithmetic()) + 1.0,
+    };
     let input_vectors = patches * filter_pieces * channels / count(cpu.lanes);
-    let input_cycles = size * one_transform(size * (0.5 + problem.staging_cycles()) * 0.6)
-        + size * one_transform(0.6 * size) * count(problem.step_channels().pow(2));
-    let output_cycles = (size + outputs) * one_transform(0.3 * size)
-        + outputs * outputs * cost::expression_cycles(cpu, &problem.output, 1);
+    let staged = 0.6 * (0.5 + problem.staging_cycles());
+    let input_cycles = count(down.reach().kernel) * line(across, staged).max(staged + 1.0)
+        + count(across.positions()) * line(down, 0.6) * count(problem.step_channels().pow(2));
+    let output_cycles = count(across.positions()) * line(down, 0.3)
+        + count(down.outputs) * line(across, 0.3)
+        + count(down.outputs * across.outputs) * cost::expression_cycles(cpu, &problem.output, 1);
     Ok(Breakdown {
         arithmetic: positions * channels * problem.over_panels(setting, sweep),
         overhead: trips * (0.6 + 0.4 * f64::from(setting.prefetch_weights))

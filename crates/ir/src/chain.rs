@@ -1,0 +1,109 @@
+//! Chains: tasks of several anchors, each of which reads what the one before it gave.
+
+use itertools::Itertools;
+
+use crate::error::ensure;
+use crate::{Graph, Node, Op, Operand, Result, Task, TensorType, ValueId};
+
+/// One anchor of a chain, with its fused steps.
+#[derive(Clone, Debug)]
+pub struct Link {
+    pub task: Task,
+    /// For each of its inputs, the chain's input of this number, or else the result of the link before.
+    pub sources: Vec<Option<usize>>,
+}
+
+impl Graph {
+    /// Adds copies of another graph's nodes, and gives the last one's result. `outside` is asked once for each operand
+    /// that is neither a constant nor one of their results, in the order of their uses.
+    pub fn append(
+        &mut self,
+        (from, nodes): (&Graph, &[Node]),
+        op: impl Fn(&Op) -> Op,
+        mut outside: impl FnMut(&mut Graph, ValueId) -> ValueId,
+    ) -> Result<ValueId> {
+        let mut copies = vec![None; from.values.len()];
+        for node in nodes {
+            let mut copy = |&value: &ValueId| {
+                *copies[value.0].get_or_insert_with(|| match from.constant(value) {
+                    Some(constant) => self.add_constant(self.values.len().to_string(), constant.clone()),
+                    None => outside(self, value),
+                })
+            };
+            let inputs = node.inputs.iter().map(&mut copy).collect_vec();
+            copies[node.output().0] = Some(self.add(self.values.len().to_string(), op(&node.op), &inputs)?);
+        }
+        Ok(ValueId(self.values.len() - 1))
+    }
+
+    /// An input that is named by its number, as a task's are.
+    pub fn add_numbered_input(&mut self, ty: TensorType) -> ValueId {
+        self.add_input(self.values.len().to_string(), ty)
+    }
+}
+
+impl Task {
+    /// The nodes that are not elementwise.
+    pub fn anchors(&self) -> impl Iterator<Item = &Node> {
+        self.graph.nodes.iter().filter(|node| !node.op.is_elementwise())
+    }
+
+    pub fn is_chain(&self) -> bool {
+        self.anchors().nth(1).is_some()
+    }
+
+    /// The number of the input that the value is.
+    pub fn input_number(&self, value: ValueId) -> Option<usize> {
+        self.graph.inputs.iter().position(|&input| input == value)
+    }
+
+    /// Joins tasks, of which each but the first has the result of the one before as its anchor's first operand. Also
+    /// gives, for each of the chain's inputs, the task and the input that it was.
+    pub fn chain(tasks: &[&Task]) -> Result<(Task, Vec<(usize, usize)>)> {
+        let (mut graph, mut origins, mut result) = (Graph::new(), Vec::new(), None);
+        for (number, task) in tasks.iter().enumerate() {
+            let linked = result.zip(task.anchor().map(|anchor| anchor.inputs[0]));
+            let outside = |graph: &mut Graph, value| match linked {
+                Some((result, operand)) if operand == value => result,
+                _ => {
+                    origins.extend(task.input_number(value).map(|input| (number, input)));
+                    graph.add_numbered_input(task.graph.ty(value).clone())
+                }
+            };
+            result = Some(graph.append((&task.graph, &task.graph.nodes), Op::clone, outside)?);
+        }
+        let last = tasks[tasks.len() - 1];
+        graph.add_output(&last.graph.outputs[0].name, result.expect("there is a task"));
+        let inputs = origins.iter().map(|&(task, input)| tasks[task].inputs[input]).collect();
+        Ok((Task { graph, inputs, output: last.output, precision: tasks[0].precision }, origins))
+    }
+
+    /// The reverse of [`Task::chain`]. What passes between links is plain, for a template to lay out as it likes.
+    pub fn links(&self) -> Result<Vec<Link>> {
+        let nodes = &self.graph.nodes;
+        let later = nodes.iter().positions(|node| !node.op.is_elementwise()).skip(1);
+        let link = |(start, end): (usize, usize)| {
+            let (mut graph, mut read) = (Graph::new(), Vec::new());
+            let outside =
+                |graph: &mut Graph, value| graph.add_numbered_input(self.graph.ty(*read.push_mut(value)).clone());
+            let result = graph.append((&self.graph, &nodes[start..end]), Op::clone, outside)?;
+            let passed = read.iter().copied().filter(|&value| self.input_number(value).is_none());
+            let before = start.checked_sub(1).map(|last| nodes[last].output());
+            let mut uses =
+                nodes[start..end].iter().flat_map(|node| &node.inputs).positions(|&value| Some(value) == before);
+            ensure!(
+                passed.eq(before) && (start == 0 || uses.by_ref().eq([0])),
+                "a chain passes on one value, as the first operand of its next anchor"
+            );
+            let sources = read.iter().map(|&value| self.input_number(value)).collect_vec();
+            let operand = |(source, &value): (&Option<usize>, _)| {
+                source.map_or(Operand::plain(self.graph.ty(value).dtype), |input| self.inputs[input])
+            };
+            let inputs = sources.iter().zip(&read).map(operand).collect();
+            let output = if end == nodes.len() { self.output } else { Operand::plain(graph.ty(result).dtype) };
+            graph.add_output(&self.graph.outputs[0].name, result);
+            Ok(Link { task: Task { graph, inputs, output, precision: self.precision }, sources })
+        };
+        [0].into_iter().chain(later).chain([nodes.len()]).tuple_windows().map(link).collect()
+    }
+}
