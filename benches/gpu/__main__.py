@@ -14,7 +14,7 @@ from .report import PASSED, TARGETS
 
 CHECKS = ["templates", "models"]
 SURVEYS = [f"untuned-{precision}" for precision in TOLERANCES]
-TARGET_CASES = [*dict.fromkeys(str(target.case) for target in TARGETS), "yolov6n-int8-b1"]
+TARGET_CASES = [*dict.fromkeys(str(target.case) for target in TARGETS), "yolov6n-int8-b1", "wgpu"]
 LONGEST_BUDGET = 300
 WORK = Path(__file__).resolve().parents[2] / "target" / "gpu-benchmark"
 
@@ -23,6 +23,7 @@ PARTS = f"""parts, each stopped within ten minutes:
   models              every model at each precision: right, and wholly on the device
   untuned-PRECISION   every model untuned beside PyTorch, at batch 1 and 32
   MODEL-PRECISION-bN  tunes one case, and times it beside all the peers
+  wgpu                tunes and times resnet50-fp32-b32 on wgpu, to set against that part
 
 With no part named, it runs: {" ".join(CHECKS + TARGET_CASES + SURVEYS)}
 Checks come first, and nothing is timed once one has failed. Results add up over commands that use one binary."""
@@ -47,7 +48,7 @@ def parse() -> tuple[Settings, list[str]]:
     parts, models = given.parts or CHECKS + TARGET_CASES + SURVEYS, given.models.split(",")
     known = f"the models are {', '.join(RECIPES)}; the precisions are {', '.join(TOLERANCES)}"
     for part in parts:
-        if part not in CHECKS + SURVEYS and not Case.parse(part):
+        if part not in [*CHECKS, *SURVEYS, "wgpu"] and not Case.parse(part):
             parser.error(f"'{part}' is no part; see --help ({known})")
     if not set(models) <= set(RECIPES):
         parser.error(f"--models names an unknown model ({known})")

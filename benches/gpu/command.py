@@ -71,7 +71,8 @@ class Rtvm:
     def bench(self, model: Path, case: Case, peers: str, runs: int, results: Path, store: Path | None = None) -> None:
         records: list[str | Path] = ["--apply-best", "--log", store, "--untuned"] if store else []
         effort = ["--runs", str(runs), "--warmup", str(runs // 5), "--first-runs", "0"]
-        against: list[str | Path] = ["--against", peers, "--python", sys.executable, "--inputs", self._inputs(case)]
+        against: list[str | Path] = ["--against", peers, "--python", sys.executable] if peers else []
+        against += ["--inputs", self._inputs(case)]
         self._run("bench", model, *self._options(case), *records, *against, *effort, "--json", results)
 
     def report(self, results: list[Path], files: list[Path]) -> None:

@@ -15,7 +15,7 @@ from models.weights import Array
 from ..process import BenchmarkError, Deadline, device_line
 from .cases import IN_INT8, TOLERANCES, Case, reference
 from .command import Rtvm
-from .report import PASSED, TUNED, Results
+from .report import PASSED, TARGETS, TUNED, WGPU, Results
 
 # Leaves time to start and to write the results within ten minutes.
 PART_SECONDS = 560
@@ -67,6 +67,10 @@ class Benchmark:
             for model in self._settings.models:
                 for precision in TOLERANCES:
                     self._check(f"{model}-{precision}", partial(self._check_model, model, precision))
+        elif part == "wgpu":
+            for target in TARGETS:
+                if target.engine == WGPU:
+                    self._attempt(self.results.cases, target.part, partial(self._tune_and_time_wgpu, target.case))
         elif case := Case.parse(part):
             self._attempt(self.results.cases, part, partial(self._tune_and_time, case))
         else:
@@ -142,6 +146,19 @@ class Benchmark:
             self._bench(case, "torch,ort,trt", store)
         except BenchmarkError as error:
             print(f"{case} has no times of the other peers: {error}", file=sys.stderr)
+
+    def _tune_and_time_wgpu(self, case: Case) -> None:
+        """On wgpu's first adapter, which is the same GPU if the machine has one."""
+        rtvm, model, folder = replace(self._rtvm, device="wgpu"), self._file(case), self._folder / f"wgpu-{case}"
+        if "(software)" in (adapter := rtvm.hardware(model)):
+            raise BenchmarkError(f"wgpu finds only {adapter}; install the GPU's Vulkan driver")
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        store, times = folder / "tune.db", folder / "times.json"
+        (folder / "tasks.txt").write_text(rtvm.tune(model, case, store, self._settings.budget))
+        rtvm.verify(model, case, self._reference(case), store)
+        rtvm.bench(model, case, "", self._settings.runs, times, store)
+        self.results.take_wgpu_time(case, times)
 
     def _save(self) -> None:
         out = self._settings.out

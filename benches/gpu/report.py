@@ -10,6 +10,7 @@ from .cases import Case
 FORMAT = 1
 PASSED = "passed"
 UNTUNED, TUNED, BASELINE = "rtvm untuned", "rtvm tuned", "PyTorch"
+WGPU = "rtvm tuned on wgpu, against CUDA"
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,11 @@ class Target:
     speed_up: float | None = None
     """Over the baseline."""
     milliseconds: float | None = None
+    baseline: str = BASELINE
+
+    @property
+    def part(self) -> str:
+        return "wgpu" if self.engine == WGPU else str(self.case)
 
 
 # Set for an H100, after at most five minutes of tuning.
@@ -33,6 +39,7 @@ TARGETS = [
     Target(Case("resnet50", "fp16", 1), TUNED, milliseconds=0.45),
     Target(Case("resnet18", "fp16", 32), TUNED, speed_up=1.0),
     Target(Case("resnet50", "fp16", 32), TUNED, speed_up=1.0),
+    Target(Case("resnet50", "fp32", 32), WGPU, speed_up=0.5, baseline=TUNED),
 ]
 
 
@@ -63,7 +70,7 @@ class Results:
         (result,) = json.loads(path.read_text())["results"]
         rows = {row["name"]: row for row in result["engines"]}
         names = {"rtvm": TUNED if tuned else UNTUNED, "rtvm-untuned": UNTUNED, "torch": BASELINE}
-        self.milliseconds[str(case)] = {
+        self.milliseconds[str(case)] = self.milliseconds.get(str(case), {}) | {
             names[name]: row["device_ms"]["compute"] if self.on_gpu else row["latency_ms"]["median"]
             for name, row in rows.items()
             if name in names and "latency_ms" in row
@@ -72,17 +79,22 @@ class Results:
         if why := baseline.get("missing") or baseline.get("failed"):
             raise BenchmarkError(f"{BASELINE}: {why}")
 
+    def take_wgpu_time(self, case: Case, path: Path) -> None:
+        (result,) = json.loads(path.read_text())["results"]
+        (row,) = (row for row in result["engines"] if row["name"] == "rtvm")
+        self.milliseconds.setdefault(str(case), {})[WGPU] = row["device_ms"]["compute"]
+
     def verdict(self, target: Target) -> list[str]:
         """What was wanted, what was measured, and whether that is enough."""
         times = self.milliseconds.get(str(target.case), {})
-        time, baseline = times.get(target.engine), times.get(BASELINE)
+        time, baseline = times.get(target.engine), times.get(target.baseline)
         if target.speed_up is not None:
             ratio = time and baseline and baseline / time
             wanted, found = f"at least {target.speed_up}x", ratio and (f"{ratio:.2f}x", ratio >= target.speed_up)
         else:
             limit = target.milliseconds or 0
             wanted, found = f"at most {limit:.2f} ms", time and (f"{time:.3f} ms", time <= limit)
-        if self.cases.get(str(target.case), PASSED) != PASSED:
+        if self.cases.get(target.part, PASSED) != PASSED:
             return [wanted, "", "**failed**"]
         return [wanted, found[0], "met" if found[1] else "**missed**"] if found else [wanted, "", "not measured"]
 

@@ -50,6 +50,9 @@ def test_targets_are_marked_from_results_that_add_up_over_parts(tmp_path):
     with pytest.raises(BenchmarkError, match="PyTorch: it sees no GPU"):
         take(results, "resnet50-fp16-b1", True, {"rtvm": 0.1}, {"name": "torch", "missing": "it sees no GPU"})
     results.cases["resnet50-fp16-b1"] = "failed: wrong | output"
+    (tmp_path / "wgpu.json").write_text('{"results": [{"engines": [{"name": "rtvm", "device_ms": {"compute": 10}}]}]}')
+    results.take_wgpu_time(Case("resnet50", "fp32", 32), tmp_path / "wgpu.json")
+    take(results, "resnet50-fp32-b32", True, {"rtvm": 6})
     lines = results.markdown().splitlines()
     for row in [
         "| resnet18-fp16-b1 | rtvm tuned | at least 1.3x | 2.00x | met |",
@@ -57,6 +60,7 @@ def test_targets_are_marked_from_results_that_add_up_over_parts(tmp_path):
         "| resnet18_v2-fp32-b1 | rtvm untuned | at least 1.0x | 0.80x | **missed** |",
         "| resnet50-fp16-b1 | rtvm tuned | at most 0.45 ms |  | **failed** |",
         "| resnet18_v2-fp32-b1 | rtvm tuned | at least 1.3x |  | not measured |",
+        "| resnet50-fp32-b32 | rtvm tuned on wgpu, against CUDA | at least 0.5x | 0.60x | met |",
         "| resnet50-fp16-b1 | failed: wrong \\| output |",
     ]:
         assert row in lines
