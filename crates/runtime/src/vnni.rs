@@ -1,43 +1,35 @@
-//! Lets kernels use a CPU's integer dot products only once they have given right answers on it.
+//! Lets kernels use an x86 CPU's integer dot products only once they have given right answers on it.
 
 use std::sync::OnceLock;
 
-use rtvm_ir::{Conv, DType, Graph, Operand, Task, TensorType, Window};
+use rtvm_ir::{Conv, DType, Graph, Node, Operand, Task, TensorType, Window};
 use rtvm_kernels::Space;
 use rtvm_kir::{Cpu, Isa, Target};
 
 use crate::{Bench, Hardware};
 
-/// The instruction set to generate code for, and why a better one was set aside.
-pub(crate) type Choice = (Isa, Option<String>);
-
-/// For this machine, which has AVX2. The check runs once in a process.
-pub(crate) fn choice(host: &Hardware) -> Choice {
-    static CHOICE: OnceLock<Choice> = OnceLock::new();
-    CHOICE.get_or_init(|| choose(&offered(), |isa| self_check(host, isa))).clone()
+/// The hardware to run this graph on. The check takes some milliseconds, so it runs only once in a process, and only
+/// for a graph that needs it.
+pub(crate) fn checked(hardware: Hardware, graph: &Graph) -> Hardware {
+    static VERDICT: OnceLock<Result<(), String>> = OnceLock::new();
+    unless_failing(hardware, graph, |host, isa| VERDICT.get_or_init(|| self_check(host, isa)).clone())
 }
 
-fn choose(offered: &[Isa], mut check: impl FnMut(Isa) -> Result<(), String>) -> Choice {
-    let mut doubt = None;
-    for &isa in offered {
-        match check(isa) {
-            Ok(()) => return (isa, None),
-            Err(reason) => doubt = Some(format!("{isa} failed its self-check ({reason})")),
-        }
-    }
-    (Isa::Avx2, doubt)
+fn unless_failing(host: Hardware, graph: &Graph, check: impl Fn(&Hardware, Isa) -> Result<(), String>) -> Hardware {
+    let (isa, plain) = match host.isa().filter(|_| host.present && has_integer_layers(graph)) {
+        Some(isa @ (Isa::AvxVnni | Isa::Avx512Vnni)) => (isa, Isa::Avx2),
+        Some(isa @ Isa::Avx512 { vnni: true }) => (isa, Isa::Avx512 { vnni: false }),
+        _ => return host,
+    };
+    let Err(reason) = check(&host, isa) else { return host };
+    let doubt = Some(format!("{isa} failed its self-check ({reason})"));
+    Hardware { name: host.name, doubt, ..Hardware::host_with(Some(plain), host.host_threads) }
 }
 
-#[cfg(target_arch = "x86_64")]
-fn offered() -> Vec<Isa> {
-    let has_avx512 = is_x86_feature_detected!("avx512vnni") && is_x86_feature_detected!("avx512vl");
-    let sets = [(Isa::AvxVnni, is_x86_feature_detected!("avxvnni")), (Isa::Avx512Vnni, has_avx512)];
-    sets.into_iter().filter_map(|(isa, is_there)| is_there.then_some(isa)).collect()
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-fn offered() -> Vec<Isa> {
-    Vec::new()
+pub(crate) fn has_integer_layers(graph: &Graph) -> bool {
+    let is_or_holds =
+        |node: &Node| node.is_integer_contraction() || node.op.bodies().iter().any(|body| has_integer_layers(body));
+    graph.nodes.iter().any(is_or_holds)
 }
 
 /// Compares the exact sums of a small convolution, over the whole range of its operands, with the reference's.
@@ -58,7 +50,7 @@ fn self_check(host: &Hardware, isa: Isa) -> Result<(), String> {
 fn small_convolution(weights: DType) -> rtvm_ir::Result<Task> {
     let mut graph = Graph::new();
     let x = graph.add_input("x", TensorType::new(DType::U8, [1usize, 16, 2, 12]));
-    let w = graph.add_input("w", TensorType::new(weights, [32usize, 16, 1, 1]));
+    let w = graph.add_input("w", TensorType::new(weights, [64usize, 16, 1, 1]));
     let zero = graph.add_constant("zero", rtvm_ir::Tensor::scalar(3u8));
     let sums = graph.add("sums", Conv { window: Window::dense(2), groups: 1 }, &[x, w, zero])?;
     graph.add_output("y", sums);
@@ -71,23 +63,26 @@ fn small_convolution(weights: DType) -> rtvm_ir::Result<Task> {
 mod tests {
     use super::*;
 
-    const BOTH: [Isa; 2] = [Isa::AvxVnni, Isa::Avx512Vnni];
-
     #[test]
-    fn an_instruction_set_is_used_only_after_it_passes() {
-        let failing = |bad: &'static [Isa]| move |isa| if bad.contains(&isa) { Err("off by 1".into()) } else { Ok(()) };
-        assert_eq!(choose(&BOTH, failing(&[])), (Isa::AvxVnni, None));
-        assert_eq!(choose(&BOTH, failing(&[Isa::AvxVnni])), (Isa::Avx512Vnni, None));
-        let doubt = "avx-vnni failed its self-check (off by 1)".to_owned();
-        assert_eq!(choose(&[Isa::AvxVnni], failing(&BOTH)), (Isa::Avx2, Some(doubt)));
-        assert_eq!(choose(&[], |_| unreachable!("there is nothing to check")), (Isa::Avx2, None));
+    fn dot_products_are_checked_only_for_integer_layers_and_dropped_if_wrong() {
+        let integers = small_convolution(DType::I8).unwrap().graph;
+        let floats: Graph = "input %x: f32[4,4]\n%y = matmul(%x, %x)\noutput y = %y".parse().unwrap();
+        let host = |isa| Hardware::host_with(Some(isa), 2);
+        let unasked = |_: &Hardware, _| unreachable!("there is nothing to check");
+        for (isa, plain) in [(Isa::AvxVnni, Isa::Avx2), (Isa::Avx512 { vnni: true }, Isa::Avx512 { vnni: false })] {
+            assert_eq!(unless_failing(host(isa), &floats, unasked), host(isa));
+            assert_eq!(unless_failing(host(plain), &integers, unasked), host(plain));
+            assert!(!unless_failing(Hardware { present: false, ..host(isa) }, &integers, unasked).present);
+            assert_eq!(unless_failing(host(isa), &integers, |_, _| Ok(())), host(isa));
+            let doubt = Some(format!("{isa} failed its self-check (off by 1)"));
+            let found = unless_failing(host(isa), &integers, |_, _| Err("off by 1".into()));
+            assert_eq!(found, Hardware { doubt, ..host(plain) });
+        }
     }
 
     #[test]
-    fn the_self_check_passes_on_each_instruction_set_that_is_here() {
-        let host = Hardware::resolve("cpu", Some(1)).unwrap();
-        for isa in [Isa::Avx2].into_iter().chain(offered()) {
-            assert_eq!(self_check(&host, isa), Ok(()), "{isa:?}");
-        }
+    fn the_self_check_passes_here() {
+        let host = Hardware::host(1);
+        assert_eq!(self_check(&host, host.isa().unwrap()), Ok(()));
     }
 }

@@ -63,9 +63,10 @@ fn decisions_that_do_not_fit_give_way_with_a_notice() {
     let original = tuned();
     let (bytes, plan) = (bytes_of(&original), original.plan().unwrap());
 
-    let elsewhere = load(edited(bytes.clone(), "-avx2-", "-avx9-"));
+    let (here, there) = (&original.hardware().key, original.hardware().key.to_uppercase());
+    let elsewhere = load(edited(bytes.clone(), here, &there));
     assert_eq!(defaults(&elsewhere), plan.kernels.len());
-    assert!(matches!(&elsewhere.notices()[..], [Notice::OtherHardware { made_for, .. }] if made_for.contains("avx9")));
+    assert!(matches!(&elsewhere.notices()[..], [Notice::OtherHardware { made_for, .. }] if made_for.contains(&there)));
 
     let mut module = Module::from_bytes(bytes.clone()).unwrap();
     module.options.threads = Some(3);
