@@ -85,18 +85,19 @@ pub(crate) fn binary(op: BinaryOp, a: &Tensor, b: &Tensor, shape: &[usize]) -> R
         (a, b) if a.is_integer() && b.is_integer() => DType::I64,
         _ => DType::F64,
     };
-    Ok(with_number!(dtype, T => zip(a, b, shape, binary_function::<T>(op))))
+    Ok(with_number!(dtype, T => arithmetic::<T>(op, a, b, shape)))
 }
 
-fn binary_function<T: Number>(op: BinaryOp) -> fn(T, T) -> T {
-    match op {
-        BinaryOp::Add => T::add,
-        BinaryOp::Sub => T::sub,
-        BinaryOp::Mul => T::mul,
+/// Each quick operator has a loop of its own, where a call would be most of the time.
+fn arithmetic<T: Number>(op: BinaryOp, a: &Tensor, b: &Tensor, shape: &[usize]) -> Tensor {
+    let slow: fn(T, T) -> T = match op {
+        BinaryOp::Add => return zip(a, b, shape, T::add),
+        BinaryOp::Sub => return zip(a, b, shape, T::sub),
+        BinaryOp::Mul => return zip(a, b, shape, T::mul),
+        BinaryOp::Max | BinaryOp::Or => return zip(a, b, shape, T::maximum),
+        BinaryOp::Min | BinaryOp::And => return zip(a, b, shape, T::minimum),
         BinaryOp::Div => T::div,
         BinaryOp::Pow => T::pow,
-        BinaryOp::Max | BinaryOp::Or => T::maximum,
-        BinaryOp::Min | BinaryOp::And => T::minimum,
         BinaryOp::Rem => T::rem,
         BinaryOp::Mod => |a, b| match a.rem(b) {
             // A zero takes the divisor's sign too.
@@ -111,22 +112,32 @@ fn binary_function<T: Number>(op: BinaryOp) -> fn(T, T) -> T {
             rest => rest,
         },
         _ => unreachable!("{op:?} works on bits"),
-    }
+    };
+    zip(a, b, shape, slow)
 }
 
 pub(crate) fn compare(op: CompareOp, a: &Tensor, b: &Tensor, shape: &[usize]) -> Tensor {
-    with_number!(a.dtype(), T => zip::<T, bool>(a, b, shape, match op {
-        CompareOp::Equal => |a, b| a == b,
-        CompareOp::Less => |a, b| a < b,
-        CompareOp::LessEqual => |a, b| a <= b,
-        CompareOp::Greater => |a, b| a > b,
-        CompareOp::GreaterEqual => |a, b| a >= b,
-    }))
+    match op {
+        CompareOp::Equal => with_number!(a.dtype(), T => zip(a, b, shape, |a: T, b| a == b)),
+        CompareOp::Less => with_number!(a.dtype(), T => zip(a, b, shape, |a: T, b| a < b)),
+        CompareOp::LessEqual => with_number!(a.dtype(), T => zip(a, b, shape, |a: T, b| a <= b)),
+        CompareOp::Greater => compare(CompareOp::Less, b, a, shape),
+        CompareOp::GreaterEqual => compare(CompareOp::LessEqual, b, a, shape),
+    }
 }
 
-fn zip<T: Number, R: Element>(a: &Tensor, b: &Tensor, shape: &[usize], function: fn(T, T) -> R) -> Tensor {
-    let [a, b] = [a, b].map(|x| expand(&cast(x, T::DTYPE), shape));
-    Tensor::from_vec(shape, a.as_slice().iter().zip(b.as_slice()).map(|(&a, &b)| function(a, b)).collect())
+fn zip<T: Number, R: Element>(a: &Tensor, b: &Tensor, shape: &[usize], function: impl Fn(T, T) -> R) -> Tensor {
+    let len: usize = shape.iter().product();
+    let [a, b] = [a, b].map(|x| match cast(x, T::DTYPE) {
+        x if x.len() == 1 || x.len() == len => x,
+        x => expand(&x, shape),
+    });
+    let results = match (a.as_slice(), b.as_slice()) {
+        (a, &[b]) => a.iter().map(|&a| function(a, b)).collect(),
+        (&[a], b) => b.iter().map(|&b| function(a, b)).collect(),
+        (a, b) => a.iter().zip(b).map(|(&a, &b)| function(a, b)).collect(),
+    };
+    Tensor::from_vec(shape, results)
 }
 
 pub(crate) fn select(operands: [&Tensor; 3], shape: &[usize]) -> Tensor {

@@ -1,6 +1,6 @@
 //! Operators that find, read or write elements by their indices.
 
-use std::cmp::Ordering;
+use std::cmp::Reverse;
 
 use rtvm_ir::{ArgSort, Combine, DType, Pool, Scatter, Tensor, with_element};
 
@@ -9,40 +9,44 @@ use crate::reindex::{expand, offsets, place, strides};
 use crate::window::{Tap, taps};
 use crate::{Result, cast};
 
-/// NaN is the largest.
-fn order<T: Number>(a: T, b: T) -> Ordering {
-    a.partial_cmp(&b).unwrap_or_else(|| a.is_nan().cmp(&b.is_nan()))
-}
-
 pub(crate) fn arg_sort(op: &ArgSort, x: &Tensor, shape: &[usize]) -> Tensor {
     let (extent, count, inner) = (x.shape()[op.axis], shape[op.axis], strides(shape)[op.axis]);
     let (x, mut result) = (widened(x), vec![0; shape.iter().product()]);
-    let mut line = Vec::with_capacity(extent);
+    let mut line = Vec::with_capacity(2 * count);
     for (block, result) in result.chunks_mut(count * inner).enumerate() {
         for first in 0..inner {
             with_number!(x.dtype(), T => {
                 let keys = &x.as_slice::<T>()[block * extent * inner + first..];
-                least(&mut line, extent, count, |&a, &b| {
-                    let ascending = order(keys[a * inner], keys[b * inner]);
-                    (if op.descending { ascending.reverse() } else { ascending }).then(a.cmp(&b))
-                });
+                let flipped = if op.descending { u64::MAX } else { 0 };
+                least(&mut line, (0..extent).map(|index| (keys[index * inner].rank() ^ flipped, index)), count);
             });
-            line.iter().enumerate().for_each(|(rank, &index)| result[rank * inner + first] = index as i64);
+            line.iter().enumerate().for_each(|(rank, &(_, index))| result[rank * inner + first] = index as i64);
         }
     }
     Tensor::from_vec(shape, result)
 }
 
-/// Fills `line` with the `count` least of `0..extent`, in order.
-fn least(line: &mut Vec<usize>, extent: usize, count: usize, compare: impl Copy + Fn(&usize, &usize) -> Ordering) {
+/// Fills `line` with the `count` least of the keys, in order. Each comes with its index, and those rise.
+fn least(line: &mut Vec<(u64, usize)>, mut keys: impl Iterator<Item = (u64, usize)>, count: usize) {
+    let halve = |line: &mut Vec<(u64, usize)>| {
+        let (_, &mut (bar, _), _) = line.select_nth_unstable(count - 1);
+        line.truncate(count);
+        bar
+    };
     line.clear();
-    if count == 1 {
-        return line.extend((0..extent).min_by(compare));
+    line.extend(keys.by_ref().take(2 * count));
+    // Once there are enough, most keys are turned away by one comparison.
+    let mut bar = halve(line);
+    for key in keys {
+        if key.0 < bar {
+            line.push(key);
+            if line.len() == 2 * count {
+                bar = halve(line);
+            }
+        }
     }
-    line.extend(0..extent);
-    line.select_nth_unstable_by(count - 1, compare);
-    line.truncate(count);
-    line.sort_unstable_by(compare);
+    halve(line);
+    line.sort_unstable();
 }
 
 pub(crate) fn arg_pool(op: &Pool, x: &Tensor, shape: &[usize]) -> Tensor {
@@ -55,23 +59,46 @@ pub(crate) fn arg_pool(op: &Pool, x: &Tensor, shape: &[usize]) -> Tensor {
             let inside =
                 window.iter().filter_map(|tap| if let Tap::Inside(offset) = *tap { Some(offset) } else { None });
             let value = |offset: usize| values[channel * plane + offset];
-            outputs[position] = inside.min_by(|&a, &b| order(value(b), value(a))).unwrap_or(0) as i64;
+            outputs[position] = inside.min_by_key(|&offset| Reverse(value(offset).rank())).unwrap_or(0) as i64;
         }
     }
     Tensor::from_vec(shape, result)
 }
 
-/// Shows `visit` where in `data` each index points, in row-major order. The indices may lack the last axes.
-fn each_offset(data: &[usize], axis: usize, indices: &Tensor, mut visit: impl FnMut(usize)) -> Result<()> {
+/// Where in some data a row of indices points.
+#[derive(Clone, Copy)]
+struct Pointers {
+    start: usize,
+    /// What the next column adds, and what the next index does.
+    step: usize,
+    stride: usize,
+    extent: usize,
+}
+
+impl Pointers {
+    /// For indices that are known to be in range.
+    fn offsets(self, indices: &[i64]) -> impl Iterator<Item = usize> {
+        indices.iter().enumerate().map(move |(column, &index)| {
+            let index = if index < 0 { index + self.extent as i64 } else { index };
+            self.start + column * self.step + index as usize * self.stride
+        })
+    }
+}
+
+/// Shows `visit` each row of the indices, which it has checked. They may lack the data's last axes.
+fn each_row(data: &[usize], axis: usize, indices: &Tensor, mut visit: impl FnMut(Pointers, &[i64])) -> Result<()> {
     let mut steps = strides(data);
     steps.truncate(indices.rank());
     let (extent, stride) = (data[axis], std::mem::take(&mut steps[axis]));
     let (last, wide) = (indices.rank() - 1, cast(indices, DType::I64));
     let rows = wide.as_slice::<i64>().chunks(indices.shape()[last].max(1));
     for (row, start) in rows.zip(offsets(&indices.shape()[..last], &steps)) {
-        for (column, &index) in row.iter().enumerate() {
-            visit(start + column * steps[last] + place(index, extent)? * stride);
+        // Only an index out of range leaves a sign bit, and this takes no branch for each.
+        let margins = |&index: &i64| index.wrapping_add(extent as i64) | (extent as i64 - 1).wrapping_sub(index);
+        if row.iter().map(margins).fold(0, |all, margins| all | margins) < 0 {
+            row.iter().try_for_each(|&index| place(index, extent).map(drop))?;
         }
+        visit(Pointers { start, step: steps[last], stride, extent }, row);
     }
     Ok(())
 }
@@ -79,7 +106,9 @@ fn each_offset(data: &[usize], axis: usize, indices: &Tensor, mut visit: impl Fn
 pub(crate) fn gather_elements(axis: usize, data: &Tensor, indices: &Tensor) -> Result<Tensor> {
     with_element!(data.dtype(), T => {
         let (source, mut result) = (data.as_slice::<T>(), Vec::with_capacity(indices.len()));
-        each_offset(data.shape(), axis, indices, |offset| result.push(source[offset]))?;
+        each_row(data.shape(), axis, indices, |pointers, row| {
+            result.extend(pointers.offsets(row).map(move |offset| source[offset]));
+        })?;
         Ok(Tensor::from_vec(indices.shape(), result))
     })
 }
@@ -99,11 +128,13 @@ pub(crate) fn scatter(op: Scatter, data: &Tensor, indices: &Tensor, updates: &Te
             Combine::Min => Some(Number::minimum),
         };
         let (mut result, mut runs) = (widened(data).as_slice::<T>().to_vec(), updates.as_slice::<T>().chunks(run));
-        each_offset(data.shape(), op.axis, &indices, |offset| {
-            let (old, new) = (&mut result[offset..][..run], runs.next().expect("a run for each index"));
-            match combine {
-                Some(combine) => old.iter_mut().zip(new).for_each(|(old, &new)| *old = combine(*old, new)),
-                None => old.copy_from_slice(new),
+        each_row(data.shape(), op.axis, &indices, |pointers, row| {
+            for (offset, new) in pointers.offsets(row).zip(&mut runs) {
+                match (combine, &mut result[offset..][..run]) {
+                    (Some(combine), old) => old.iter_mut().zip(new).for_each(|(old, &new)| *old = combine(*old, new)),
+                    (None, [old]) => *old = new[0],
+                    (None, old) => old.copy_from_slice(new),
+                }
             }
         })?;
         Ok(Tensor::from_vec(data.shape(), result))

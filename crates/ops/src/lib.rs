@@ -1,7 +1,7 @@
 //! Internal to rtvm: every operator of the graph IR in plain Rust.
 //!
 //! This is the reference that generated kernels are checked against, the constant folder, and the host path for
-//! operators that have no kernel. Convolution and matrix product use the current rayon pool.
+//! operators that have no kernel. Those that [`uses_threads`] names use the current rayon pool.
 
 mod checking;
 mod contraction;
@@ -21,9 +21,10 @@ mod reduction;
 mod reindex;
 mod resize;
 mod sampling;
+mod suppression;
 mod window;
 
-use rtvm_ir::{Op, Tensor, TensorType};
+use rtvm_ir::{DType, Op, OpClass, Tensor, TensorType};
 
 pub use checking::{random, relative_error};
 pub use control::run_control;
@@ -35,7 +36,7 @@ pub use operand::{is_untouched_outside, operand_buffer, read_operand, write_oper
 /// The results of `op`. Attributes that hold symbols are an error, but for those that the node binds.
 pub fn evaluate(op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
     let types: Vec<_> = operands.iter().map(|operand| operand.ty()).collect();
-    let mut types = op.infer(&types.iter().collect::<Vec<_>>())?;
+    let types = op.infer(&types.iter().collect::<Vec<_>>())?;
     if let Some(symbol) = op.needs().first() {
         return Err(error::invalid!("the result {} depends on extents that are still open: {symbol}", types[0]));
     }
@@ -43,28 +44,38 @@ pub fn evaluate(op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
         Op::If(_) | Op::Loop(_) | Op::Scan(_) => {
             return run_control(op, operands, &mut |index, inputs| run_graph(&op.bodies()[index], inputs));
         }
-        Op::Require(op) if operands[1].bytes().contains(&0) => return Err(error::invalid!("{}", op.message)),
         Op::Bind(_) => dynamic::bind(operands[0])?,
         Op::NonZero(_) => dynamic::non_zero(operands[0]),
-        Op::NonMaxSuppression(op) => dynamic::non_max_suppression(op, operands),
-        _ => evaluate_as(op, operands, types.swap_remove(0))?,
+        Op::NonMaxSuppression(op) => suppression::non_max_suppression(op, operands),
+        _ => evaluate_as(op, operands, types[0].dtype, &types[0].extents())?,
     };
     Ok(vec![result])
 }
 
-/// The result of an operator whose type is known beforehand.
-fn evaluate_as(op: &Op, operands: &[&Tensor], ty: TensorType) -> Result<Tensor> {
-    let shape = ty.extents();
+/// Whether the operator has enough arithmetic for each element to share it between threads.
+pub fn uses_threads(op: &Op) -> bool {
+    op.class() == OpClass::Contraction || matches!(op, Op::RoiAlign(_) | Op::Sample(_))
+}
+
+/// The result of an operator that has no bodies and binds no symbols, given the type that its shape rule found.
+pub fn evaluate_as(op: &Op, operands: &[&Tensor], dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    const SURELY_THERE: usize = 1 << 24;
+    if let Op::Require(op) = op
+        && operands[1].bytes().contains(&0)
+    {
+        return Err(error::invalid!("{}", op.message));
+    }
     if shape.contains(&0) {
-        return Ok(Tensor::from_bytes(ty.dtype, shape, &[])?);
+        return Ok(Tensor::from_bytes(dtype, shape, &[])?);
     }
     // A failed allocation would abort the process, so a shape that no memory holds is refused first.
-    let mut probe = Vec::<u8>::new();
-    if probe.try_reserve_exact(shape.iter().product::<usize>() * ty.dtype.size()).is_err() {
-        return Err(Error::OutOfMemory(ty));
+    let (bytes, mut probe) = (shape.iter().product::<usize>() * dtype.size(), Vec::<u8>::new());
+    if bytes > SURELY_THERE && probe.try_reserve_exact(bytes).is_err() {
+        return Err(Error::OutOfMemory(TensorType::new(dtype, shape.iter().copied())));
     }
     drop(std::hint::black_box(probe));
-    Ok(cast(&compute(op, operands, &shape)?, ty.dtype))
+    let result = compute(op, operands, shape)?;
+    Ok(if result.dtype() == dtype { result } else { cast(&result, dtype) })
 }
 
 /// The result, which is not empty, in whichever element type it was computed in.

@@ -21,6 +21,8 @@ pub(crate) trait Number: Element {
     fn pow(self, exponent: Self) -> Self;
     fn neg(self) -> Self;
     fn abs(self) -> Self;
+    /// A key that orders as the numbers do, with NaN the largest.
+    fn rank(self) -> u64;
 
     fn is_nan(self) -> bool {
         self.partial_cmp(&self).is_none()
@@ -70,6 +72,14 @@ macro_rules! float {
             fn abs(self) -> Self {
                 <$type>::abs(self)
             }
+
+            #[inline]
+            fn rank(self) -> u64 {
+                // Adding zero makes the two zeros one.
+                let bits = (f64::from(self) + 0.0).to_bits();
+                let flipped = (bits as i64 >> 63) as u64 | 1 << 63;
+                if self.is_nan() { u64::MAX } else { bits ^ flipped }
+            }
         }
     };
 }
@@ -99,6 +109,11 @@ macro_rules! integer {
 
             fn abs(self) -> Self {
                 i128::from(self).unsigned_abs() as Self
+            }
+
+            #[inline]
+            fn rank(self) -> u64 {
+                self.abs_diff(Self::MIN)
             }
         }
     };

@@ -1,38 +1,81 @@
 //! Operators that read an image between its pixels.
 
 use itertools::iproduct;
+use num_traits::AsPrimitive;
+use rayon::prelude::*;
 use rtvm_ir::{Border, DType, Filter, PadMode, RoiAlign, Sample, Tensor};
 
 use crate::error::invalid;
-use crate::reindex::{padded_index, strides, transpose};
+use crate::number::Number;
+use crate::reindex::padded_index;
 use crate::{Error, Result, cast};
 
 /// An offset and its weight.
 type Tap = (usize, f64);
 
+/// The points whose taps are found once for all channels, and are one thread's work.
+const POINTS: usize = 1024;
+/// The channels of a bin that are summed together, in registers.
+const CHANNELS: usize = 32;
+
 pub(crate) fn sample(op: Sample, x: &Tensor, positions: &Tensor, shape: &[usize]) -> Tensor {
-    if x.is_empty() {
-        return Tensor::zeros(x.dtype(), shape);
+    match x.dtype() {
+        _ if x.is_empty() => Tensor::zeros(x.dtype(), shape),
+        DType::F32 => sample_as::<f32>(op, x, positions, shape),
+        _ => sample_as::<f64>(op, &cast(x, DType::F64), positions, shape),
     }
-    let (channels, points, plane) = (shape[1], shape[2], strides(x.shape())[1]);
-    let (values, mut result) = (x.to_f64_vec(), vec![0.0; shape.iter().product()]);
-    for (number, position) in positions.to_f64_vec().chunks(x.rank() - 2).enumerate() {
-        let mut taps = vec![(0, 1.0)];
-        for (&coordinate, &extent) in position.iter().zip(&x.shape()[2..]) {
-            let own = axis_taps(op, coordinate, extent as i64);
-            let pairs =
-                taps.iter().flat_map(|outer| own.iter().map(move |own| (outer.0 * extent + own.0, outer.1 * own.1)));
-            taps = pairs.collect();
-        }
-        for channel in (0..channels).map(|channel| number / points * channels + channel) {
-            let terms = taps.iter().map(|(offset, weight)| values[channel * plane + offset] * weight);
-            result[channel * points + number % points] = terms.sum();
+}
+
+fn sample_as<T>(op: Sample, x: &Tensor, positions: &Tensor, shape: &[usize]) -> Tensor
+where
+    T: Number,
+    f64: AsPrimitive<T>,
+{
+    let (channels, points, extents) = (shape[1], shape[2], &x.shape()[2..]);
+    let (plane, positions) = (extents.iter().product::<usize>(), positions.to_f64_vec());
+    let mut result = vec![T::ZERO; shape.iter().product()];
+    let images = x.as_slice::<T>().chunks(channels * plane).zip(positions.chunks(points * extents.len()));
+    let mut pieces = Vec::new();
+    for ((image, positions), result) in images.zip(result.chunks_mut(channels * points)) {
+        let mut rows: Vec<_> = result.chunks_mut(points).map(|row| row.chunks_mut(POINTS)).collect();
+        for positions in positions.chunks(POINTS * extents.len()) {
+            pieces.push((image, positions, rows.iter_mut().filter_map(Iterator::next).collect::<Vec<_>>()));
         }
     }
+    pieces.into_par_iter().for_each(|(image, positions, rows)| {
+        let (taps, counts) = point_taps(op, positions, extents);
+        let taps: Vec<(usize, T)> = taps.into_iter().map(|(offset, weight)| (offset, weight.as_())).collect();
+        for (row, plane) in rows.into_iter().zip(image.chunks(plane)) {
+            let mut taps = &taps[..];
+            for (sum, &count) in row.iter_mut().zip(&counts) {
+                let own = taps.split_off(..count).expect("the taps are counted");
+                *sum = own.iter().fold(T::ZERO, |sum, &(offset, weight)| sum.add(plane[offset].mul(weight)));
+            }
+        }
+    });
     Tensor::from_vec(shape, result)
 }
 
-fn axis_taps(op: Sample, coordinate: f64, extent: i64) -> Vec<Tap> {
+/// The taps of one point after another, and how many each has.
+fn point_taps(op: Sample, positions: &[f64], extents: &[usize]) -> (Vec<Tap>, Vec<usize>) {
+    let (mut all, mut counts) = (Vec::new(), Vec::new());
+    let (mut taps, mut outer, mut own) = (Vec::new(), Vec::new(), Vec::new());
+    for position in positions.chunks(extents.len()) {
+        taps.push((0, 1.0));
+        for (&coordinate, &extent) in position.iter().zip(extents) {
+            axis_taps(op, coordinate, extent as i64, &mut own);
+            std::mem::swap(&mut taps, &mut outer);
+            for (offset, weight) in outer.drain(..) {
+                taps.extend(own.iter().map(|own| (offset * extent + own.0, weight * own.1)));
+            }
+        }
+        counts.push(taps.len());
+        all.append(&mut taps);
+    }
+    (all, counts)
+}
+
+fn axis_taps(op: Sample, coordinate: f64, extent: i64, taps: &mut Vec<Tap>) {
     const A: f64 = -0.75;
     let coordinate = coordinate.clamp(-1e15, 1e15);
     let (below, t) = (coordinate.floor() as i64, coordinate - coordinate.floor());
@@ -49,7 +92,8 @@ fn axis_taps(op: Sample, coordinate: f64, extent: i64) -> Vec<Tap> {
         Border::Reflect => padded_index(PadMode::Reflect, index, extent),
         Border::Symmetric => Some(index.rem_euclid(2 * extent).min((-1 - index).rem_euclid(2 * extent))),
     };
-    (first..).zip(weights).filter_map(|(index, &weight)| Some((inside(index)? as usize, weight))).collect()
+    taps.clear();
+    taps.extend((first..).zip(weights).filter_map(|(index, &weight)| Some((inside(index)? as usize, weight))));
 }
 
 pub(crate) fn roi_align(op: RoiAlign, [x, regions, images]: [&Tensor; 3], shape: &[usize]) -> Result<Tensor> {
@@ -57,31 +101,62 @@ pub(crate) fn roi_align(op: RoiAlign, [x, regions, images]: [&Tensor; 3], shape:
     if height * width == 0 {
         return Ok(Tensor::zeros(x.dtype(), shape));
     }
-    // With the channels last, each tap is a pass over neighbouring numbers.
-    let (x, regions) = (transpose(&cast(x, DType::F32), &[0, 2, 3, 1]), cast(regions, DType::F32));
-    let (mut result, mut bin) = (vec![0.0; shape.iter().product()], vec![0.0; channels]);
-    let places = op.bins[0] * op.bins[1];
-    let regions = regions.as_slice::<f32>().as_chunks().0.iter().zip(images.as_slice::<i64>());
-    for ((&[x1, y1, x2, y2], &index), result) in regions.zip(result.chunks_mut(channels * places)) {
+    let (x, regions) = (cast(x, DType::F32), cast(regions, DType::F32));
+    let (plane, places, groups) = (height * width, op.bins[0] * op.bins[1], channels.div_ceil(CHANNELS));
+    let grouped: Vec<_> = x.as_slice().par_chunks(channels * plane).flat_map(|x| in_groups(x, plane)).collect();
+    let mut result = vec![0.0; shape.iter().product()];
+    let regions = regions.as_slice::<f32>().as_chunks().0.par_iter().zip(images.as_slice::<i64>());
+    let align = |((&[x1, y1, x2, y2], &index), result): ((&[f32; 4], &i64), &mut [f32])| {
         let image =
             usize::try_from(index).ok().filter(|&image| image < count).ok_or(Error::Index { index, extent: count })?;
-        let pixel = |y: usize, at: usize| &x.as_slice::<f32>()[((image * height + y) * width + at) * channels..];
         let (rows, columns) = (bins(op, [y1, y2], op.bins[0], height)?, bins(op, [x1, x2], op.bins[1], width)?);
-        for (place, (row, column)) in iproduct!(&rows, &columns).enumerate() {
-            let has_largest = op.max && !row.is_empty() && !column.is_empty();
-            bin.fill(if has_largest { f32::NEG_INFINITY } else { 0.0 });
-            for (y, x) in iproduct!(row, column) {
-                let (pairs, weight) = (bin.iter_mut().zip(pixel(y.0, x.0)), (y.1 * x.1) as f32);
-                if op.max {
-                    pairs.for_each(|(largest, value)| *largest = largest.max(value * weight));
-                } else {
-                    pairs.for_each(|(sum, value)| *sum += value * weight);
-                }
+        let mut binned = Vec::with_capacity(places);
+        for (pixels, planes) in grouped[image * groups..].iter().zip(result.chunks_mut(CHANNELS * places)) {
+            binned.clear();
+            binned.extend(iproduct!(&rows, &columns).map(|(row, column)| match op.max {
+                _ if row.is_empty() || column.is_empty() => [0.0; CHANNELS],
+                true => bin(pixels, width, [row, column], f32::NEG_INFINITY, f32::max),
+                false => bin(pixels, width, [row, column], 0.0, |sum, term| sum + term),
+            }));
+            for (plane, channel) in planes.chunks_mut(places).zip(0..CHANNELS) {
+                plane.iter_mut().zip(&binned).for_each(|(value, bin)| *value = bin[channel]);
             }
-            result.chunks_exact_mut(places).zip(&bin).for_each(|(plane, &value)| plane[place] = value);
+        }
+        Ok(())
+    };
+    let failure = regions.zip(result.par_chunks_mut(channels * places)).map(align).find_first(Result::is_err);
+    failure.unwrap_or(Ok(())).map(|()| Tensor::from_vec(shape, result))
+}
+
+/// An image as groups of channels, in which a pixel's numbers are neighbours.
+fn in_groups(image: &[f32], plane: usize) -> impl ParallelIterator<Item = Vec<[f32; CHANNELS]>> {
+    const PIXELS: usize = 64;
+    image.par_chunks(CHANNELS * plane).map(move |planes| {
+        let mut pixels = vec![[0.0; CHANNELS]; plane];
+        for (piece, pixels) in pixels.chunks_mut(PIXELS).enumerate() {
+            for (plane, channel) in planes.chunks(plane).zip(0..CHANNELS) {
+                pixels.iter_mut().zip(&plane[piece * PIXELS..]).for_each(|(pixel, &value)| pixel[channel] = value);
+            }
+        }
+        pixels
+    })
+}
+
+fn bin(
+    pixels: &[[f32; CHANNELS]],
+    width: usize,
+    [rows, columns]: [&[Tap]; 2],
+    start: f32,
+    combine: impl Fn(f32, f32) -> f32,
+) -> [f32; CHANNELS] {
+    let mut totals = [start; CHANNELS];
+    for y in rows {
+        for x in columns {
+            let (pixel, weight) = (&pixels[y.0 * width + x.0], (y.1 * x.1) as f32);
+            totals.iter_mut().zip(pixel).for_each(|(total, value)| *total = combine(*total, value * weight));
         }
     }
-    Ok(Tensor::from_vec(shape, result))
+    totals
 }
 
 /// For each bin along one axis of a region, the two taps of each of its samples.
@@ -100,5 +175,14 @@ fn bins(op: RoiAlign, ends: [f32; 2], count: usize, extent: usize) -> Result<Vec
         let position = f64::from(position).clamp(0.0, extent as f64 - 1.0);
         [(position as usize, (1.0 - position.fract()) * counts), (position.ceil() as usize, position.fract() * counts)]
     };
-    Ok((0..count).map(|bin| (0..samples).flat_map(|sample| taps(bin, sample)).collect()).collect())
+    let of_bin = |bin: usize| {
+        let mut taps: Vec<Tap> = (0..samples).flat_map(|sample| taps(bin, sample)).collect();
+        if op.max {
+            return taps;
+        }
+        // Neighbouring samples share pixels, which a sum needs to read only once.
+        taps.sort_by_key(|tap| tap.0);
+        taps.chunk_by(|a, b| a.0 == b.0).map(|same| (same[0].0, same.iter().map(|tap| tap.1).sum())).collect()
+    };
+    Ok((0..count).map(of_bin).collect())
 }

@@ -11,7 +11,7 @@ use std::ops::Range;
 use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use std::sync::{Arc, Mutex};
 
-use rtvm_ir::Tensor;
+use rtvm_ir::{SharedBytes, Tensor};
 
 use crate::memory::{Buffer, Code};
 use crate::plan::{Place, SegmentPlan};
@@ -163,6 +163,19 @@ impl Frames<'_> {
     }
 }
 
+/// The address and length of an input that [`Frame::lend`] has given out.
+struct Lent {
+    place: (usize, usize),
+    _loan: Arc<()>,
+}
+
+impl AsRef<[u8]> for Lent {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: as in `Frame::read`. `Frame::lend` sees that the loan has ended before the step does.
+        unsafe { std::slice::from_raw_parts(with_exposed_provenance(self.place.0), self.place.1) }
+    }
+}
+
 /// One round's memory.
 pub struct Frame<'a> {
     pub plan: &'a SegmentPlan,
@@ -183,6 +196,17 @@ impl Frame<'_> {
         let (address, bytes) = self.slot(step, slot);
         // SAFETY: see the module's comment. No step writes to its own inputs.
         look(unsafe { std::slice::from_raw_parts(with_exposed_provenance(address), bytes) })
+    }
+
+    /// Lets `work` make tensors of the current step's inputs, by slot, without copying them.
+    ///
+    /// # Panics
+    /// If such a tensor outlives `work`.
+    pub fn lend<R>(&self, step: usize, work: impl FnOnce(&dyn Fn(usize) -> SharedBytes) -> R) -> R {
+        let loan = Arc::new(());
+        let result = work(&|slot| Arc::new(Lent { place: self.slot(step, slot), _loan: Arc::clone(&loan) }));
+        assert_eq!(Arc::strong_count(&loan), 1, "a step's inputs are lent only while it runs");
+        result
     }
 
     /// Fills an output of the current step.
