@@ -19,13 +19,22 @@ pub struct Builder {
     open: Vec<Stmt>,
     /// Index arithmetic that is still in scope, to be used again.
     computed: Vec<(Expr, Var)>,
+    /// Set while the outermost body of one of [`Builder::interleave`]'s pieces is being written.
+    piece: Option<Piece>,
+}
+
+struct Piece {
+    /// Where its statements start among the open ones.
+    start: usize,
+    /// Those of all the pieces so far, each with the turn that it is defined ahead of.
+    literals: Vec<(usize, Expr, Var)>,
 }
 
 impl Builder {
     pub fn new(name: impl Into<String>, items: usize, threads: usize) -> Builder {
         let (name, buffers, vars, ranges, body) = (name.into(), vec![], vec![], vec![], vec![]);
         let kernel = Kernel { name, buffers, vars, ranges, extents: 0, items, threads, resident: None, body };
-        Builder { kernel, open: Vec::with_capacity(OPEN_STATEMENTS), computed: vec![] }
+        Builder { kernel, open: Vec::with_capacity(OPEN_STATEMENTS), computed: vec![], piece: None }
     }
 
     pub fn finish(mut self) -> Kernel {
@@ -40,13 +49,17 @@ impl Builder {
 
     /// The same memory, as elements of another type.
     pub fn alias(&mut self, buffer: BufferId, element: Scalar) -> BufferId {
-        let original = self.kernel.buffer(buffer).clone();
+        let original = self.kernel.buffer(buffer);
         if original.element == element {
             return buffer;
         }
-        let (name, len) =
-            (format!("{}_{element}", original.name), original.len * original.element.bytes() / element.bytes());
-        self.kernel.buffers.push(Buffer { name, element, len, ..original });
+        let len = original.len * original.element.bytes() / element.bytes();
+        let is_it = |known: &Buffer| (known.memory, known.element, known.len) == (original.memory, element, len);
+        if let Some(at) = self.kernel.buffers.iter().position(is_it) {
+            return BufferId(at as u32);
+        }
+        let name = format!("{}_{element}", original.name);
+        self.kernel.buffers.push(Buffer { name, element, len, ..*original });
         BufferId(self.kernel.buffers.len() as u32 - 1)
     }
 
@@ -99,8 +112,9 @@ impl Builder {
     }
 
     fn body(&mut self, write: impl FnOnce(&mut Builder)) -> Vec<Stmt> {
-        let (in_scope, start) = (self.computed.len(), self.open.len());
+        let (in_scope, start, piece) = (self.computed.len(), self.open.len(), self.piece.take());
         write(self);
+        self.piece = piece;
         self.computed.truncate(in_scope);
         self.open.split_off(start)
     }
@@ -327,9 +341,21 @@ impl Builder {
     /// Writes independent pieces of code with their statements taking turns. A long chain of dependent steps leaves a
     /// core idle, since it looks too few instructions ahead to reach the next chain.
     pub fn interleave<T>(&mut self, pieces: impl IntoIterator<Item = T>, mut write: impl FnMut(&mut Builder, T)) {
-        let bodies = pieces.into_iter().map(|piece| self.body(|builder| write(builder, piece)).into_iter());
-        let mut bodies: Vec<_> = bodies.collect();
-        while bodies.iter().any(|body| body.len() > 0) {
+        let (mut bodies, mut literals) = (vec![], vec![]);
+        for piece in pieces {
+            let body = self.body(|builder| {
+                builder.piece = Some(Piece { start: builder.open.len(), literals: std::mem::take(&mut literals) });
+                write(builder, piece);
+                literals = builder.piece.take().expect("inner bodies put it back").literals;
+            });
+            bodies.push(body.into_iter());
+        }
+        literals.sort_by_key(|literal| literal.0);
+        let mut literals = literals.into_iter().peekable();
+        for turn in 0..=bodies.iter().map(|body| body.len()).max().unwrap_or(0) {
+            while let Some((_, value, var)) = literals.next_if(|literal| literal.0 == turn) {
+                self.push(Stmt::Let(var, value));
+            }
             bodies.iter_mut().filter_map(Iterator::next).for_each(|statement| self.push(statement));
         }
     }
@@ -417,6 +443,25 @@ impl Builder {
         self.define(ty, Expr::Constant(value))
     }
 
+    /// A constant that is never overwritten, so that interleaved pieces can share it.
+    pub fn literal(&mut self, ty: Type, value: f32) -> Var {
+        let Some(mut piece) = self.piece.take() else { return self.constant(ty, value) };
+        let turn = self.open.len() - piece.start;
+        let is_same = |(at, known, var): &&(usize, Expr, Var)| {
+            *at == turn
+                && matches!(known, Expr::Constant(known) if known.to_bits() == value.to_bits())
+                && self.type_of(*var) == ty
+        };
+        let known = piece.literals.iter().find(is_same).map(|literal| literal.2);
+        let var = known.unwrap_or_else(|| {
+            let var = self.declare(ty, (0, 0));
+            piece.literals.push((turn, Expr::Constant(value), var));
+            var
+        });
+        self.piece = Some(piece);
+        var
+    }
+
     pub fn unary(&mut self, op: UnaryOp, x: Var) -> Var {
         self.define(self.type_of(x), Expr::Unary(op, x))
     }
@@ -427,7 +472,7 @@ impl Builder {
 
     /// `a op constant`.
     pub fn with_constant(&mut self, op: BinaryOp, a: Var, constant: f32) -> Var {
-        let constant = self.constant(self.type_of(a), constant);
+        let constant = self.literal(self.type_of(a), constant);
         self.binary(op, a, constant)
     }
 

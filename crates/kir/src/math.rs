@@ -17,24 +17,24 @@ impl Builder {
     pub fn polynomial(&mut self, x: Var, coefficients: &[f32]) -> Var {
         let ty = self.type_of(x);
         let (&highest, rest) = coefficients.split_last().expect("a polynomial has a term");
-        let highest = self.constant(ty, highest);
+        let highest = self.literal(ty, highest);
         rest.iter().rev().fold(highest, |sum, &coefficient| {
-            let coefficient = self.constant(ty, coefficient);
+            let coefficient = self.literal(ty, coefficient);
             self.fma(sum, x, coefficient)
         })
     }
 
     pub fn reciprocal(&mut self, x: Var) -> Var {
-        let one = self.constant(self.type_of(x), 1.0);
+        let one = self.literal(self.type_of(x), 1.0);
         self.binary(Div, one, x)
     }
 
     /// Relative error under 2e-7 where the result is a normal number.
     pub fn exp(&mut self, x: Var) -> Var {
         // Past these the result is 0 or infinite anyway.
-        let x = self.with_constant(Max, x, -104.0);
-        let x = self.with_constant(Min, x, 89.0);
-        let (mantissa, exponent) = self.exp_in_parts(x);
+        let x = self.clamp(x, -104.0, 89.0);
+        let (reduced, exponent) = self.less_whole_doublings(x);
+        let mantissa = self.polynomial(reduced, &[1.0, 1.0, 2.0, 6.0, 24.0, 120.0, 720.0, 5040.0].map(f32::recip));
         // Scaling in two halves reaches subnormal results and infinity.
         let half = self.with_constant(Mul, exponent, 0.5);
         let half = self.unary(UnaryOp::Floor, half);
@@ -45,19 +45,17 @@ impl Builder {
         })
     }
 
-    /// `(mantissa, exponent)` such that `exp(x)` is `mantissa * 2^exponent`.
-    fn exp_in_parts(&mut self, x: Var) -> (Var, Var) {
+    /// `(reduced, exponent)` such that `exp(x)` is `exp(reduced) * 2^exponent`, with `reduced` within half of ln 2.
+    fn less_whole_doublings(&mut self, x: Var) -> (Var, Var) {
         let scaled = self.with_constant(Mul, x, LOG2_E);
         let exponent = self.unary(UnaryOp::Round, scaled);
-        let reduced = self.minus_multiple(x, exponent, &LN_2_PARTS);
-        let taylor = [1.0, 1.0, 2.0, 6.0, 24.0, 120.0, 720.0, 5040.0].map(f32::recip);
-        (self.polynomial(reduced, &taylor), exponent)
+        (self.minus_multiple(x, exponent, &LN_2_PARTS), exponent)
     }
 
     /// `x - count * sum(parts)`
     fn minus_multiple(&mut self, x: Var, count: Var, parts: &[f32]) -> Var {
         parts.iter().fold(x, |sum, part| {
-            let part = self.constant(self.type_of(x), -part);
+            let part = self.literal(self.type_of(x), -part);
             self.fma(count, part, sum)
         })
     }
@@ -72,13 +70,9 @@ impl Builder {
     pub fn exp_of_negative(&mut self, x: Var) -> Var {
         let scaled = self.with_constant(Mul, x, LOG2_E);
         let scaled = self.with_constant(Max, scaled, -127.0);
-        self.two_to_the(scaled)
-    }
-
-    /// For an `x` in `-127..=0`. The polynomial is a minimax fit on `-0.5..=0.5`.
-    fn two_to_the(&mut self, x: Var) -> Var {
-        let exponent = self.unary(UnaryOp::Round, x);
-        let fraction = self.binary(Sub, x, exponent);
+        let exponent = self.unary(UnaryOp::Round, scaled);
+        let fraction = self.binary(Sub, scaled, exponent);
+        // A minimax fit to the power of two on `-0.5..=0.5`.
         let mantissa =
             self.polynomial(fraction, &[1.0, LN_2, 2.402_224_2e-1, 5.550_734e-2, 9.671_52e-3, 1.326_474_6e-3]);
         let power = self.unary(UnaryOp::PowerOfTwo, exponent);
@@ -88,9 +82,9 @@ impl Builder {
     /// Relative error under 4e-7.
     pub fn log(&mut self, x: Var) -> Var {
         const SUBNORMAL_SHIFT: f32 = 32.0;
-        let [zero, one, infinity] = [0.0, 1.0, f32::INFINITY].map(|value| self.constant(self.type_of(x), value));
+        let [zero, one, infinity] = [0.0, 1.0, f32::INFINITY].map(|value| self.literal(self.type_of(x), value));
         // Both ends of the range are moved inward, where the exponent can be negated.
-        let [up, down] = [SUBNORMAL_SHIFT, -SUBNORMAL_SHIFT].map(|shift| self.constant(self.type_of(x), shift));
+        let [up, down] = [SUBNORMAL_SHIFT, -SUBNORMAL_SHIFT].map(|shift| self.literal(self.type_of(x), shift));
         let shift = self.select((x, Comparison::Less, one), up, down);
         let factor = self.unary(UnaryOp::PowerOfTwo, shift);
         let normal = self.binary(Mul, x, factor);
@@ -108,47 +102,62 @@ impl Builder {
         let halvings = self.binary(Sub, shift, exponent);
         let finite = self.minus_multiple(fraction, halvings, &LN_2_PARTS);
         let positive = self.select((x, Comparison::Less, infinity), finite, x);
-        let [lowest, nan] = [f32::NEG_INFINITY, f32::NAN].map(|value| self.constant(self.type_of(x), value));
+        let [lowest, nan] = [f32::NEG_INFINITY, f32::NAN].map(|value| self.literal(self.type_of(x), value));
         let others = self.select((x, Comparison::Equal, zero), lowest, nan);
         self.select((zero, Comparison::Less, x), positive, others)
     }
 
     /// `x` times the normal distribution's share below `x`. The error is under `3e-7 * |x|`.
     pub fn gelu(&mut self, x: Var) -> Var {
-        // A minimax fit to the base-two logarithm of the share below `-x`, up to where that share no longer matters.
-        const LOG_TAIL: [f32; 8] = [
-            -9.999_999e-1,
-            -1.151_110_9,
-            -4.591_531_8e-1,
-            -5.269_107e-2,
-            7.389_227_4e-3,
-            -4.212_125e-4,
-            -5.390_973_5e-5,
-            8.470_755e-6,
-        ];
+        // The root of the share below `-x` is fitted as a ratio of polynomials, which vanishes at the end of its range.
+        const END: f32 = 5.375;
+        const ABOVE: [f32; 3] = [1.223_459_2e-1, -4.527_837_8e-2, 4.466_719e-3];
+        const BELOW: [f32; 6] = [0.93, -1.461_879_9e-1, 1.137_020_6e-1, -5.037_447e-3, 2.466_014_8e-3, 6.098_631_4e-4];
         let magnitude = self.unary(UnaryOp::Abs, x);
-        let magnitude = self.with_constant(Min, magnitude, 6.0);
-        let logarithm = self.polynomial(magnitude, &LOG_TAIL);
-        let tail = self.two_to_the(logarithm);
-        let loss = self.binary(Mul, magnitude, tail);
+        let magnitude = self.with_constant(Min, magnitude, END);
+        let (factor, past_end) = (self.polynomial(magnitude, &ABOVE), self.with_constant(Sub, magnitude, END));
+        let above = self.binary(Mul, factor, past_end);
+        let below = self.polynomial(magnitude, &BELOW);
+        let root = self.binary(Div, above, below);
+        let tail = self.binary(Mul, root, root);
+        let loss = self.binary(Mul, tail, magnitude);
         let positive_part = self.with_constant(Max, x, 0.0);
         self.binary(Sub, positive_part, loss)
     }
 
     /// Relative error under 4e-7 where the result is a normal number.
     pub fn sigmoid(&mut self, x: Var) -> Var {
-        let negated = self.unary(UnaryOp::Neg, x);
-        let power = self.exp(negated);
-        let denominator = self.with_constant(Add, power, 1.0);
-        self.reciprocal(denominator)
+        // Past these the result is 0 or 1.
+        let x = self.clamp(x, -88.0, 20.0);
+        let (reduced, exponent) = self.less_whole_doublings(x);
+        // exp(r) is (c + r) / (c - r), where c is r * coth(r / 2). So the sigmoid's one division serves both.
+        let square = self.binary(Mul, reduced, reduced);
+        let even = self.polynomial(square, &[2.0, 1.666_658e-1, -2.763_656e-3]);
+        let [above, below] = [Add, Sub].map(|op| self.binary(op, even, reduced));
+        let power = self.unary(UnaryOp::PowerOfTwo, exponent);
+        let above = self.binary(Mul, above, power);
+        let total = self.binary(Add, above, below);
+        self.binary(Div, above, total)
     }
 
     /// Relative error under 1e-6.
     pub fn tanh(&mut self, x: Var) -> Var {
-        let doubled = self.binary(Add, x, x);
-        let sigmoid = self.sigmoid(doubled);
-        let far = self.polynomial(sigmoid, &[-1.0, 2.0]);
-        self.odd_series_near_zero(x, 0.3, &[1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0, 62.0 / 2835.0], far)
+        // A minimax fit in the square of `x`, which has reached 1 at the end of its range.
+        const END: f32 = 9.5;
+        const ABOVE: [f32; 5] = [1.0, 1.338_100_7e-1, 3.495_565e-3, 2.060_87e-5, 1.335_412_3e-8];
+        const BELOW: [f32; 5] = [1.0, 4.671_432_4e-1, 2.587_689_5e-2, 3.285_597_2e-4, 7.776_34e-7];
+        let x = self.clamp(x, -END, END);
+        let square = self.binary(Mul, x, x);
+        let factor = self.polynomial(square, &ABOVE);
+        let above = self.binary(Mul, factor, x);
+        let below = self.polynomial(square, &BELOW);
+        let ratio = self.binary(Div, above, below);
+        self.clamp(ratio, -1.0, 1.0)
+    }
+
+    fn clamp(&mut self, x: Var, least: f32, greatest: f32) -> Var {
+        let raised = self.with_constant(Max, x, least);
+        self.with_constant(Min, raised, greatest)
     }
 
     /// Relative error under 1e-6.
@@ -161,12 +170,16 @@ impl Builder {
         let denominator = self.polynomial(magnitude, &[1.0, 0.327_591_1]);
         let t = self.reciprocal(denominator);
         let factor = self.polynomial(t, &[0.0, -0.254_829_6, 0.284_496_72, -1.421_413_8, 1.453_152_1, -1.061_405_4]);
-        let one = self.constant(self.type_of(x), 1.0);
+        let one = self.literal(self.type_of(x), 1.0);
         let positive = self.fma(factor, gaussian, one);
         let negative = self.unary(UnaryOp::Neg, positive);
         let far = self.select((x, Comparison::Less, magnitude), negative, positive);
         let series = [1.0, -3.0, 10.0, -42.0, 216.0, -1320.0, 9360.0].map(|divisor| FRAC_2_SQRT_PI / divisor);
-        self.odd_series_near_zero(x, 0.6, &series, far)
+        // Near zero that subtraction would cancel, and a series in odd powers serves.
+        let series = self.polynomial(square, &series);
+        let near = self.binary(Mul, series, x);
+        let limit = self.literal(self.type_of(x), 0.36);
+        self.select((square, Comparison::Less, limit), near, far)
     }
 
     /// The error is under `5e-7 + 1e-14 * |x|`. Past 1e7, neighbouring operands are a radian apart.
@@ -194,22 +207,12 @@ impl Builder {
             let turns = self.unary(UnaryOp::Round, turns);
             self.minus_multiple(angle, turns, &TAU_PARTS)
         });
-        let reduced = self.with_constant(Min, reduced, PI);
-        self.with_constant(Max, reduced, -PI)
+        self.clamp(reduced, -PI, PI)
     }
 
     fn sin_within_a_quarter_turn(&mut self, x: Var) -> Var {
         let square = self.binary(Mul, x, x);
         let series = self.polynomial(square, &[1.0, -6.0, 120.0, -5040.0, 362_880.0, -39_916_800.0].map(f32::recip));
         self.binary(Mul, series, x)
-    }
-
-    /// `far`, except within `radius` of zero, where its subtraction would cancel and a series in odd powers serves.
-    fn odd_series_near_zero(&mut self, x: Var, radius: f32, coefficients: &[f32], far: Var) -> Var {
-        let square = self.binary(Mul, x, x);
-        let series = self.polynomial(square, coefficients);
-        let near = self.binary(Mul, series, x);
-        let limit = self.constant(self.type_of(x), radius * radius);
-        self.select((square, Comparison::Less, limit), near, far)
     }
 }

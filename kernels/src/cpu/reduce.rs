@@ -57,6 +57,11 @@ impl Reduction {
         groups
     }
 
+    /// Whether a vector takes a long chain of steps.
+    fn is_long(&self) -> bool {
+        matches!(self.op, Op::Softmax(_)) || self.input.is_long() || self.output.is_long()
+    }
+
     /// The elements of one total.
     fn count(&self) -> f32 {
         self.input
@@ -217,11 +222,18 @@ impl Group<'_> {
         write: impl Fn(&mut Builder, &Place, usize),
     ) {
         let axis = self.reduction.axis;
-        for at in 0..self.vectors {
+        let first = |at: usize| &start[axis] + at * self.ty.lanes;
+        let vector = |b: &mut Builder, at: usize| {
             let mut coordinates = start.to_vec();
-            coordinates[axis] = &coordinates[axis] + at * self.ty.lanes;
-            let inside = coordinates[axis].below(extent);
-            b.when(inside, |b| write(b, &Place::until(coordinates, axis, self.ty.lanes, extent), at));
+            coordinates[axis] = first(at);
+            write(b, &Place::until(coordinates, axis, self.ty.lanes, extent), at);
+        };
+        let in_order =
+            |b: &mut Builder| (0..self.vectors).for_each(|at| b.when(first(at).below(extent), |b| vector(b, at)));
+        if self.reduction.is_long() {
+            b.branch(first(self.vectors - 1).below(extent), |b| b.interleave(0..self.vectors, vector), in_order);
+        } else {
+            in_order(b);
         }
     }
 
