@@ -3,6 +3,7 @@
 use rtvm_ir::{Graph, Node, Op, Task};
 use rtvm_kir::{BufferId, Builder, Condition, Index, Mask, Var};
 
+use crate::fused::Expression;
 use crate::steps::{HELD_EXACTLY, check_types, number};
 use crate::view::{Axis, Place, View, axes_of};
 
@@ -13,6 +14,12 @@ pub(crate) fn supports(graph: &Graph, node: &Node) -> Result<(), String> {
         Some(index) if !(-extent..extent).contains(&index) => Err("its index is out of range".into()),
         _ => check_types(graph, &node.outputs, &HELD_EXACTLY),
     }
+}
+
+/// The axes of the indices in an epilogue's loop nest, if it loads any.
+pub(crate) fn index_axes<'a>(task: &Task, epilogue: &'a Expression) -> Option<&'a [Axis]> {
+    let indices = task.anchor().filter(|anchor| matches!(anchor.op, Op::Gather(_)))?.inputs[1];
+    epilogue.inputs.iter().find(|(input, _)| task.graph.inputs[*input] == indices).map(|(_, axes)| &axes[..])
 }
 
 pub(crate) enum Indices {

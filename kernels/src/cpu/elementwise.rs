@@ -8,7 +8,7 @@ use crate::fused::{Expression, collapse};
 use crate::lowered::Arguments;
 use crate::space::{Invalid, Template, piece_sizes};
 use crate::view::{Axis, Place, Reaxis};
-use crate::{Estimate, Knob, Lowered};
+use crate::{Estimate, Knob, Lowered, gather};
 
 /// Orders the axes as the output lies in memory. If an input's elements are neighbours along another axis, that one
 /// comes just before the last, so that a transposition uses its cache lines while it has them.
@@ -32,12 +32,17 @@ fn order_axes(expression: &mut Expression) {
     }
 }
 
-/// The axis that vectors lie along: a blocked one if a tensor has one, else the last unless that is too short.
-fn vector_axis(expression: &Expression, lanes: usize) -> usize {
+/// The axis that vectors lie along: a blocked one if a tensor has one, else the last unless the lines are better.
+fn vector_axis(task: &Task, expression: &Expression, lanes: usize) -> usize {
     let blocked = |axes: &Vec<Axis>| axes.iter().position(|axis| matches!(axis, Axis::Blocked { .. }));
     let [.., lines, last] = expression.shape[..] else { unreachable!("there are two axes or more") };
-    let is_short = last <= lanes / 2 && lines >= lanes;
-    expression.all_axes().find_map(blocked).unwrap_or(expression.shape.len() - 1 - usize::from(is_short))
+    // Checking an index for each lane costs more than any stride.
+    let takes_lines = match gather::index_axes(task, expression) {
+        Some([.., Axis::Strided(0), Axis::Strided(1..)]) => lines >= lanes / 2,
+        Some([.., Axis::Strided(1..), Axis::Strided(0)]) => false,
+        _ => last <= lanes / 2 && lines >= lanes,
+    };
+    expression.all_axes().find_map(blocked).unwrap_or(expression.shape.len() - 1 - usize::from(takes_lines))
 }
 
 /// The loop nest is `[outer.., line, last]`. A work item takes some lines of one outer position, and a piece of each.
@@ -53,7 +58,7 @@ impl Elementwise {
     pub fn new(task: &Task, cpu: &Cpu) -> Elementwise {
         let mut expression = Expression::epilogue(task);
         order_axes(&mut expression);
-        let axis = vector_axis(&expression, cpu.lanes);
+        let axis = vector_axis(task, &expression, cpu.lanes);
         let block = |axes: &Vec<Axis>| match axes[axis] {
             Axis::Blocked { block, .. } if block <= 4 * cpu.lanes => block.next_multiple_of(cpu.lanes),
             _ => cpu.lanes,
