@@ -33,7 +33,8 @@ fn idioms() -> Vec<(Pattern, Meaning)> {
     };
     let (steepness, bend) = (FRAC_2_PI.sqrt(), 0.044715);
     let cube = pow(x, 3.0) | (x * x * x);
-    let cubic = ((x + cube * bend) * steepness) | product(x, steepness, product(bend, x, x) + 1.0);
+    let bent = (cube * bend) | (x * bend * x * x);
+    let cubic = ((x + bent) * steepness) | product(x, steepness, product(bend, x, x) + 1.0);
 
     let powers = &unary(Exp, x - reduce(Max, x));
     vec![

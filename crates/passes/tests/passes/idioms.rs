@@ -71,6 +71,11 @@ fn gelu() {
     ] {
         assert_eq!(operators(&format!("{X}; {erf}; {product}")), "gelu");
         assert_eq!(operators(&format!("{X}; {tanh}; {product}")), "gelutanh");
+        let as_jax_has_it = tanh.replace(
+            "%p = pow(%x, #3); %b = mul(%p, #0.044715)",
+            "%o = mul(#0.044715, %x); %p = mul(%x, %o); %b = mul(%x, %p)",
+        );
+        assert_eq!(operators(&format!("{X}; {as_jax_has_it}; {product}")), "gelutanh");
         assert!(!operators(&format!("{X}; {}; {product}", erf.replace("1.4142135", "1.414"))).contains("gelu"));
     }
 }
