@@ -45,6 +45,12 @@ pub fn apply_exported(mut options: crate::Options, (name, records): (String, Str
     options
 }
 
+/// Compiles for a runner's hardware, and for its threads unless the options name others.
+pub fn aim_at(mut options: crate::Options, hardware: rtvm_runtime::Hardware) -> crate::Options {
+    options.elsewhere = Some(hardware);
+    options
+}
+
 /// Empty if the model was loaded without them.
 #[cfg(feature = "tune")]
 pub fn shipped_records(model: &Model) -> &'static rtvm_tune::Shipped {

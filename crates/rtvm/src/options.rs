@@ -39,6 +39,7 @@ pub struct Options {
     opt_level: Option<u8>,
     disabled_passes: Vec<String>,
     workspace: Option<usize>,
+    pub(crate) elsewhere: Option<rtvm_runtime::Hardware>,
     #[cfg(feature = "tune")]
     pub(crate) store: Option<std::path::PathBuf>,
     #[cfg(feature = "tune")]
@@ -53,7 +54,7 @@ impl Options {
         Self::default()
     }
 
-    /// `cpu` (the default) or `cuda`; or, to compile without the hardware, a name such as `cuda:sm_90`.
+    /// `cpu` (the default), `cuda` or `wgpu`; or, to compile without the hardware, a name such as `cuda:sm_90`.
     pub fn target(mut self, name: impl Into<String>) -> Self {
         self.target = Some(name.into());
         self
@@ -141,6 +142,7 @@ impl Options {
         base.min_shapes.extend(self.min_shapes.clone());
         base.max_shapes.extend(self.max_shapes.clone());
         base.target = self.target.clone().unwrap_or(base.target);
+        self.elsewhere.clone().into_iter().for_each(|hardware| base.aim_at(hardware));
         base.threads = self.threads.or(base.threads);
         base.workspace = self.workspace.or(base.workspace);
         base.passes.opt_level = self.opt_level.unwrap_or(base.passes.opt_level);

@@ -3,7 +3,7 @@
 use rtvm_ir::{Bindings, Graph};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, Shapes, shapes};
+use crate::{Error, Hardware, Result, Shapes, shapes};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -20,6 +20,9 @@ pub struct Options {
     pub max_shapes: Shapes,
     /// The most that [`workspace_bytes`](crate::workspace_bytes) may be for any kernel.
     pub workspace: Option<usize>,
+    /// Another machine's hardware, in place of what `target` stands for here. A module does not keep it.
+    #[serde(skip)]
+    pub elsewhere: Option<Hardware>,
 }
 
 impl Default for Options {
@@ -32,11 +35,26 @@ impl Default for Options {
             min_shapes: Shapes::new(),
             max_shapes: Shapes::new(),
             workspace: None,
+            elsewhere: None,
         }
     }
 }
 
 impl Options {
+    pub(crate) fn hardware(&self) -> Result<Hardware> {
+        match &self.elsewhere {
+            Some(hardware) => hardware.adopted(self.threads),
+            None => Hardware::resolve(&self.target, self.threads),
+        }
+    }
+
+    /// Compiles for another machine's hardware. A module then runs there with the threads that it was planned for.
+    pub fn aim_at(&mut self, hardware: Hardware) {
+        self.target.clone_from(&hardware.name);
+        self.threads = Some(hardware.host_threads);
+        self.elsewhere = Some(hardware);
+    }
+
     /// Checks that the shapes suit the graph and each other.
     pub(crate) fn check(&self, graph: &Graph) -> Result<()> {
         self.passes.check()?;

@@ -22,7 +22,9 @@ impl Hardware {
         match &self.target {
             Target::Cpu(cpu) => {
                 let measured = if self.present && self.compiled { *MEASURED.get_or_init(|| probe(cpu)) } else { None };
-                measured.unwrap_or((2 * cpu.lanes * cpu.fmas_per_cycle) as f64 * cpu.cycles_per_second)
+                measured
+                    .or(self.measured_core_flops)
+                    .unwrap_or((2 * cpu.lanes * cpu.fmas_per_cycle) as f64 * cpu.cycles_per_second)
                     * cpu.threads as f64
             }
             Target::Gpu(gpu) => (flops_per_cycle(gpu, precision) * gpu.multiprocessors) as f64 * gpu.cycles_per_second,

@@ -18,7 +18,7 @@ use crate::flow::Record;
 use crate::{Plan, Port, Result, shapes};
 
 /// What a GPU spent on one run, by its own clock. All zero on a CPU.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct DeviceTimes {
     /// The host's time for handing the work to the driver.
     pub enqueue: Duration,

@@ -45,6 +45,9 @@ pub(crate) struct Decisions {
     /// The run that the plan describes, for a model with cuts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub survey: Option<Survey>,
+    /// Where they were read from, for notices.
+    #[serde(skip)]
+    pub file: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -73,6 +76,7 @@ impl Decisions {
             shapes: plan.map(Plan::shapes).unwrap_or_default(),
             tasks: tasks.collect(),
             survey,
+            file: None,
         }
     }
 }
@@ -104,9 +108,20 @@ impl Module {
     /// Maps the file, which must not be written to in place while a model made from it lives.
     pub fn open(path: &Path) -> Result<Self> {
         let blame = |problem| Error::File { path: path.to_owned(), problem };
-        let mapping = File::open(path).and_then(|file| MappedFile::new(&file));
-        let mapping = Arc::new(mapping.map_err(|error| blame(format!("cannot read it: {error}")))?);
-        Self::read(mapping.clone(), Some(mapping)).map_err(blame)
+        let mut module = Self::map(File::open(path)).map_err(blame)?;
+        module.decisions.file = Some(path.display().to_string());
+        Ok(module)
+    }
+
+    /// As [`Module::open`], for a file that has no name.
+    pub fn from_file(file: File) -> Result<Self> {
+        Self::map(Ok(file)).map_err(Error::Invalid)
+    }
+
+    fn map(file: std::io::Result<File>) -> Result<Self, String> {
+        let mapping = file.and_then(|file| MappedFile::new(&file));
+        let mapping = Arc::new(mapping.map_err(|error| format!("cannot read it: {error}"))?);
+        Self::read(mapping.clone(), Some(mapping))
     }
 
     pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {

@@ -156,7 +156,8 @@ impl Chooser<'_> {
                     decision.template, decision.version
                 ))
             };
-            built.map_err(|reason| set_aside("the module", reason)).ok()
+            let file = decisions.and_then(|decisions| decisions.file.as_deref());
+            built.map_err(|reason| set_aside(file.unwrap_or("the module"), reason)).ok()
         });
         let query = Query { hardware, task_key: key, template, version };
         let stored = |source: &Arc<dyn Schedules>| {
