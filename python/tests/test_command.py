@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -42,6 +43,14 @@ def test_a_tuning_reaches_modules_and_sessions(net, command, capsys):
     assert "my tuning.db" not in saved(options)
     options.add_session_config_entry("rtvm.tuning_store", str(store))
     assert "my tuning.db" in saved(options)
+
+
+def test_a_tuning_takes_runners(net, capsys):
+    worker = f"PYTHONPATH='{Path(rtvm.__file__).parents[1]}' '{sys.executable}' -m rtvm worker"
+    rtvm.tune(net, trials=2, threads=1, shapes={"x": (2, 8, 12, 12)}, runner=[worker, worker], verbose=True)
+    assert "on 2 runners" in capsys.readouterr().err
+    with pytest.raises(errors.Fail, match="no such board"):
+        rtvm.tune(net, runner="echo no such board >&2; exit 255")
 
 
 def test_failures_are_exceptions_with_the_commands_words(net, monkeypatch):

@@ -12,6 +12,7 @@ mod options;
 mod origin;
 mod picture;
 mod plan_report;
+mod runners;
 mod shapes;
 mod table;
 mod terminal;
@@ -76,7 +77,9 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, launcher: Option<Vec<
         let cause = panic.payload_as_str().unwrap_or("unknown cause");
         terminal::progress(format!("error: rtvm has a bug, please report it with this command: {cause}{place}"));
     }));
-    let Arguments { command } = Arguments::parse_from([OsString::from("rtvm")].into_iter().chain(arguments));
+    let arguments: Vec<_> = [OsString::from("rtvm")].into_iter().chain(arguments).collect();
+    commands::bench::machine::remember_arguments(&arguments);
+    let Arguments { command } = Arguments::parse_from(arguments);
     match panic::catch_unwind(AssertUnwindSafe(|| command.run())) {
         Ok(Ok(())) => 0,
         Ok(Err(error)) => {

@@ -1,6 +1,7 @@
 //! The options that several subcommands share.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
@@ -13,7 +14,7 @@ use crate::{shapes, terminal};
 pub const DEFAULT_LOG: &str = "tune.db";
 
 #[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
-enum Precision {
+pub enum Precision {
     Fp32,
     Tf32,
     Fp16,
@@ -25,7 +26,7 @@ enum Precision {
 #[derive(Args, Clone, Serialize, Deserialize)]
 #[command(next_help_heading = "Compiling")]
 pub struct CompileOptions {
-    /// cpu or cuda; without the hardware, x86_64:avx2 or one such as cuda:sm_90 [default: cpu]
+    /// cpu, cuda or wgpu[:N]; without the hardware, one such as aarch64, spacemit-k1 or cuda:sm_90 [default: cpu]
     #[arg(long, value_parser = parse_target)]
     pub target: Option<String>,
     /// What convolutions and matrix products round their operands to [default: fp32, or a quantised model's int8]
@@ -42,28 +43,31 @@ pub struct CompileOptions {
     pub max_error: Option<f64>,
     /// The input shapes to choose schedules for, such as data:1x3x224x224,mask:1x128 [default: an open batch is 1]
     #[arg(long, visible_alias = "opt-shapes", value_parser = shapes::parse)]
-    shapes: Option<Shapes>,
+    pub shapes: Option<Shapes>,
     /// The least extents that inputs may have, in the same form
     #[arg(long, value_name = "SHAPES", value_parser = shapes::parse)]
-    min_shapes: Option<Shapes>,
+    pub min_shapes: Option<Shapes>,
     /// The greatest extents that inputs may have
     #[arg(long, value_name = "SHAPES", value_parser = shapes::parse)]
-    max_shapes: Option<Shapes>,
+    pub max_shapes: Option<Shapes>,
     /// CPU threads [default: the cores that the process may use]
     #[arg(long, value_name = "N", value_parser = parse_positive)]
     pub threads: Option<usize>,
     /// From 0, which optimises nothing, to 3 [default: 3]
     #[arg(long, value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(0..=3))]
-    opt_level: Option<u8>,
+    pub opt_level: Option<u8>,
     /// Leave a pass out
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = PossibleValuesParser::new(rtvm_passes::pass_names()))]
     disable_pass: Vec<String>,
     /// Ignore the tuning records that ship with rtvm; also RTVM_NO_RECORDS=1
     #[arg(long)]
     pub no_records: bool,
-    /// The most scratch memory for a kernel, such as 1GiB
+    /// The most scratch memory for a kernel, such as 1GiB; a bare number is MiB
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
-    workspace: Option<usize>,
+    pub workspace: Option<usize>,
+    /// The hardware of a runner, to compile for in place of this machine's.
+    #[arg(skip)]
+    pub elsewhere: Option<rtvm_runtime::Hardware>,
 }
 
 impl CompileOptions {
@@ -85,10 +89,16 @@ impl CompileOptions {
         options = self.disable_pass.iter().fold(options, Options::disable_pass);
         options = self.workspace.into_iter().fold(options, Options::workspace);
         options = store.into_iter().fold(options, Options::apply_best);
+        options = self.elsewhere.iter().cloned().fold(options, rtvm::internal::aim_at);
         let named = |shapes: &Option<Shapes>| shapes.clone().into_iter().flatten();
         options = named(&self.min_shapes).fold(options, |options, (name, shape)| options.min_shape(name, shape));
         options = named(&self.max_shapes).fold(options, |options, (name, shape)| options.max_shape(name, shape));
         named(&self.shapes).fold(options, |options, (name, shape)| options.shape(name, shape))
+    }
+
+    /// The same at one point of a sweep.
+    pub fn at(&self, precision: Option<Precision>, threads: Option<usize>) -> Self {
+        Self { precision, threads, ..self.clone() }
     }
 
     /// Whether no other precision is asked for.
@@ -132,7 +142,7 @@ pub struct RecordOptions {
     pub apply_best: bool,
     /// The tuning store [default: tune.db]
     #[arg(long, value_name = "STORE")]
-    log: Option<PathBuf>,
+    pub log: Option<PathBuf>,
 }
 
 impl RecordOptions {
@@ -147,6 +157,14 @@ impl RecordOptions {
 
 pub fn parse_positive(text: &str) -> Result<usize, &'static str> {
     text.trim().parse().ok().filter(|&number| number > 0).ok_or("expected a whole number from 1 up")
+}
+
+/// A bare number is seconds.
+pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
+    const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let time = seconds.or_else(|| humantime::parse_duration(text).ok());
+    time.filter(|time| !time.is_zero() && *time <= LONGEST).ok_or("expected a time such as 90s, 5m or 1h30m")
 }
 
 /// A name that means nothing is wrong usage. A device that is missing is a failure of the work, found later.
@@ -165,6 +183,8 @@ fn parse_error(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|error| (0.0..f64::INFINITY).contains(error)).ok_or("expected a number such as 1e-3")
 }
 
-fn parse_size(text: &str) -> Result<usize, &'static str> {
+/// A bare number is mebibytes, as in trtexec.
+pub fn parse_size(text: &str) -> Result<usize, &'static str> {
+    let text = if text.ends_with(|c: char| c.is_ascii_digit()) { format!("{text}MiB") } else { text.to_owned() };
     parse_size::parse_size(text).ok().and_then(|bytes| bytes.try_into().ok()).ok_or("expected a size such as 512MiB")
 }

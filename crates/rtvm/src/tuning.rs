@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use rtvm_tune::{Event, Settings, Store};
+use rtvm_runtime::Hardware;
+use rtvm_tune::{Event, Runners, Settings, Store};
 
 use crate::{Error, Model, Result};
 
@@ -17,12 +18,24 @@ pub struct TuneOptions {
     budget: Option<Duration>,
     trials: Option<usize>,
     worker: Vec<OsString>,
+    runners: Vec<String>,
+    runner_timeout: Duration,
+    runner_target: Option<String>,
 }
 
 impl TuneOptions {
     /// Trials are kept in `store`, which is made if it is missing. A tuning goes on from what the store holds.
     pub fn new(store: impl Into<PathBuf>) -> Self {
-        Self { store: store.into(), budget: None, trials: None, worker: vec!["rtvm".into(), "worker".into()] }
+        let (worker, runner_timeout) = (vec!["rtvm".into(), "worker".into()], rtvm_tune::RUNNER_TIMEOUT);
+        Self {
+            store: store.into(),
+            budget: None,
+            trials: None,
+            worker,
+            runners: Vec::new(),
+            runner_timeout,
+            runner_target: None,
+        }
     }
 
     /// The wall time for the whole tuning. By default 120 s on a CPU and 300 s on a GPU.
@@ -43,6 +56,27 @@ impl TuneOptions {
         self.worker = [program.into()].into_iter().chain(arguments.iter().map(Into::into)).collect();
         self
     }
+
+    /// Measures on another machine, in the worker that this shell command starts, such as `ssh board rtvm worker`.
+    /// Called again, it adds an identical device that shares the work.
+    ///
+    /// The tuned model is then compiled for the runners' hardware and threads: it can be saved, but not run here.
+    pub fn runner(mut self, command: impl Into<String>) -> Self {
+        self.runners.push(command.into());
+        self
+    }
+
+    /// How long a runner may take to start, or stay silent, before it counts as lost. By default 30 s.
+    pub fn runner_timeout(mut self, timeout: Duration) -> Self {
+        self.runner_timeout = timeout;
+        self
+    }
+
+    /// The runners' target, in place of the model's own: `cuda`, say, from a machine that has no GPU.
+    pub fn runner_target(mut self, name: impl Into<String>) -> Self {
+        self.runner_target = Some(name.into());
+        self
+    }
 }
 
 impl Model {
@@ -50,6 +84,7 @@ impl Model {
     pub fn tune(&self, options: &TuneOptions) -> Result<Model> {
         let mut settings = Settings::new(options.worker.clone());
         (settings.budget, settings.trials) = (options.budget, options.trials);
+        settings.runner_timeout = options.runner_timeout;
         let store = Store::open_or_create(&options.store).map_err(Error::new)?;
         let mut notices = Vec::new();
         let mut keep_notices = |event| {
@@ -58,10 +93,28 @@ impl Model {
             }
         };
         let never = AtomicBool::new(false);
-        rtvm_tune::tune(&self.inner, &store, self.records.shipped(), &settings, &never, &mut keep_notices)
-            .map_err(Error::new)?;
+        let (shipped, own, mut aimed) = (self.records.shipped(), self.inner.options(), None);
+        if options.runners.is_empty() {
+            rtvm_tune::tune(&self.inner, &store, shipped, &settings, &never, &mut keep_notices).map_err(Error::new)?;
+        } else {
+            let target = options.runner_target.as_ref().unwrap_or(&own.target);
+            let runners =
+                Runners::connect(&options.runners, target, own.threads, &settings, &never).map_err(Error::new)?;
+            let model = aimed.insert(self.aimed_at(runners.hardware()).map_err(Error::new)?);
+            runners.tune(model, &store, shipped, &mut keep_notices).map_err(Error::new)?;
+        }
         let records = self.records.with_store(store, notices);
-        Ok(Model { inner: self.inner.with_schedules(records.sources()), records })
+        Ok(Model { inner: aimed.as_ref().unwrap_or(&self.inner).with_schedules(records.sources()), records })
+    }
+
+    fn aimed_at(&self, hardware: &Hardware) -> rtvm_runtime::Result<rtvm_runtime::Model> {
+        let (inner, mut options) = (&self.inner, self.inner.options().clone());
+        options.aim_at(hardware.clone());
+        let model = rtvm_runtime::Model::new(inner.graph().clone(), inner.metadata().clone(), options, Vec::new())?;
+        match inner.samples() {
+            Some(samples) => model.with_samples(samples.to_vec()),
+            None => Ok(model),
+        }
     }
 }
 

@@ -19,8 +19,13 @@ pub enum Error {
     BadRecord { file: String, line: usize, problem: String },
     #[error("cannot write the records: {0}")]
     Export(io::Error),
-    #[error("the measuring process failed: {0}")]
+    #[error("the worker has stopped: {0}")]
     Worker(String),
+    #[error("{runner} {problem}")]
+    Runner { runner: String, problem: String },
+    /// With the fate of each, or of the last.
+    #[error("{0}")]
+    NoRunner(String),
     #[error("{label} has no schedules to search: {cause}")]
     Space { label: String, cause: rtvm_kernels::Invalid },
     #[error(transparent)]

@@ -8,8 +8,10 @@ use rtvm_runtime::Model;
 use crate::clock::Stop;
 use crate::contest::Contest;
 use crate::error::Result;
+use crate::lane::Lane;
 use crate::report::{Event, ModelTimes, Stage};
-use crate::session::Session;
+use crate::runner::Runner;
+use crate::session::{Session, State};
 use crate::space::Point;
 use crate::store::Outcome;
 use crate::workload::Workload;
@@ -53,47 +55,63 @@ impl<'a> Finals<'a> {
     }
 
     /// About how long [`Finals::run`] would take if it were not hurried.
-    pub fn seconds_needed(&self, session: &Session) -> f64 {
-        if session.runner.greeting.simulated {
-            return 0.0;
-        }
-        let trial = session.tally.seconds / session.tally.trials.max(1) as f64;
-        let trials = session.workloads.len() * (FINALISTS + 1) * FINALIST_ROUNDS;
-        trials as f64 * trial + self.model_seconds(session, PROFILE_ROUNDS, RUN_ROUNDS)
+    pub fn seconds_needed(&self, state: &State) -> f64 {
+        let trial = state.tally.seconds / state.tally.trials.max(1) as f64;
+        let trials = state.workloads.len() * (FINALISTS + 1) * FINALIST_ROUNDS;
+        trials as f64 * trial + self.model_seconds(state, PROFILE_ROUNDS, RUN_ROUNDS)
     }
 
-    fn model_seconds(&self, session: &Session, profile_rounds: usize, run_rounds: usize) -> f64 {
-        let compile = session.workloads.len() as f64 * COMPILE_SECONDS_PER_TASK
+    fn model_seconds(&self, state: &State, profile_rounds: usize, run_rounds: usize) -> f64 {
+        let compile = state.workloads.len() as f64 * COMPILE_SECONDS_PER_TASK
             + self.weight_bytes as f64 / PACKED_BYTES_PER_SECOND;
-        let run: f64 = session.workloads.iter().map(|task| task.uses as f64 * task.expected_seconds()).sum();
+        let run: f64 = state.workloads.iter().map(|task| task.uses as f64 * task.expected_seconds()).sum();
         // Each timed run follows one that warms the caches.
         (VARIANTS + 2) as f64 * compile + (2 * (VARIANTS * profile_rounds + 2 * run_rounds)) as f64 * run
     }
 
     /// Stores the winners, which from then on outrank every single timing. If cut short, the results so far stand.
-    pub fn run(&mut self, session: &mut Session) -> Result<()> {
-        match self.compete(session) {
-            Ok(()) | Err(Stop::Interrupted) => {}
-            Err(Stop::Refused(reason)) => session.notice(format!("the final timings were cut short: {reason}")),
-            Err(Stop::Failed(error)) => return Err(error),
+    ///
+    /// Rivals must meet on one device, so the first lane does it all, and the next goes on if that one is dropped.
+    pub fn run(&mut self, session: &Session, lanes: &mut [Lane]) -> Result<()> {
+        let contests = session.state().workloads.iter().map(|task| finalists(session, task)).collect::<Result<_>>();
+        self.contests = contests?;
+        for lane in lanes {
+            let outcome = self.compete(lane);
+            lane.turn = None;
+            lane.relay_notices();
+            match outcome {
+                Ok(()) | Err(Stop::Interrupted) => {}
+                Err(Stop::Refused(reason)) => session.notice(format!("the final timings were cut short: {reason}")),
+                Err(Stop::Failed(error)) => return Err(error),
+                Err(Stop::Dropped(error)) => {
+                    session.notice(format!("{error}; it is dropped from the final timings"));
+                    continue;
+                }
+            }
+            break;
         }
-        session.turn = None;
-        let verdicts = session.workloads.iter().zip(self.verdicts(&session.workloads));
-        session.store.add_all(verdicts.filter_map(|(workload, verdict)| {
+        let workloads = &session.state().workloads;
+        session.store.add_all(workloads.iter().zip(self.verdicts(workloads)).filter_map(|(workload, verdict)| {
             verdict.map(|Verdict { point, seconds, .. }| workload.record(&point, Outcome::Confirmed { seconds }))
         }))
     }
 
-    fn compete(&mut self, session: &mut Session) -> Result<(), Stop> {
+    fn compete(&mut self, lane: &mut Lane) -> Result<(), Stop> {
+        let session = lane.session;
         session.clock.check()?;
-        self.contests = session.workloads.iter().map(|task| finalists(session, task)).collect::<Result<_>>()?;
-        let remaining = session.clock.remaining();
-        let model_fits = self.model_seconds(session, 3, FEWEST_RUN_ROUNDS) < remaining * (1.0 - FINALISTS_SHARE);
-        let reserve = self.model_seconds(session, PROFILE_ROUNDS, RUN_ROUNDS).min(remaining * (1.0 - FINALISTS_SHARE));
-        self.time_alone(session, if model_fits { reserve } else { 0.0 })?;
+        // The module and the variant of the winners take as much memory as two more.
+        let copies = lane.runner.greeting().memory.map_or(usize::MAX, |free| free / self.weight_bytes.max(1));
+        let most_variants = copies.saturating_sub(2).min(VARIANTS);
+        if most_variants < 2 {
+            session.notice("the finalists are not timed inside the model: there is no memory for its copies".into());
+        }
+        let for_model = session.clock.remaining() * (1.0 - FINALISTS_SHARE);
+        let model_fits = most_variants >= 2 && self.model_seconds(&session.state(), 3, FEWEST_RUN_ROUNDS) < for_model;
+        let reserve = self.model_seconds(&session.state(), PROFILE_ROUNDS, RUN_ROUNDS).min(for_model);
+        self.time_alone(lane, if model_fits { reserve } else { 0.0 })?;
         if model_fits && self.contests.iter().any(|contest| !contest.entrants().is_empty()) {
-            let variants = self.time_inside_model(session)?;
-            self.time_whole_model(session, variants)?;
+            let variants = self.time_inside_model(lane, most_variants)?;
+            self.time_whole_model(lane, variants)?;
         }
         Ok(())
     }
@@ -112,19 +130,21 @@ impl<'a> Finals<'a> {
         workloads.iter().map(verdict).collect()
     }
 
-    fn time_alone(&mut self, session: &mut Session, reserve: f64) -> Result<(), Stop> {
+    fn time_alone(&mut self, lane: &mut Lane, reserve: f64) -> Result<(), Stop> {
+        let session = lane.session;
         (session.progress)(Event::Stage(Stage::Finalists));
         // If time runs out, it is the lightest tasks that go without.
-        let weight = |task: usize| session.workloads[task].uses as f64 * session.workloads[task].expected_seconds();
+        let weights =
+            session.state().workloads.iter().map(|task| task.uses as f64 * task.expected_seconds()).collect_vec();
         let contested = (0..self.contests.len()).filter(|&task| self.contests[task].entrants().len() > 1);
-        let tasks = contested.sorted_by(|&a, &b| weight(b).total_cmp(&weight(a))).collect_vec();
+        let tasks = contested.sorted_by(|&a, &b| weights[b].total_cmp(&weights[a])).collect_vec();
         for (rounds, &task) in [2, FINALIST_ROUNDS - 2].into_iter().cartesian_product(&tasks) {
             for _ in 0..rounds {
-                session.take_turn(Stage::Finalists)?;
+                lane.take_turn(Stage::Finalists)?;
                 if session.clock.remaining() <= reserve {
                     return Ok(());
                 }
-                round_alone(session, task, &mut self.contests[task])?;
+                round_alone(lane, task, &mut self.contests[task])?;
             }
         }
         Ok(())
@@ -132,20 +152,20 @@ impl<'a> Finals<'a> {
 
     /// Variant `n` of the model runs each task's entrant `n`, so that one run times an entrant of every task.
     /// Returns the number of variants.
-    fn time_inside_model(&mut self, session: &mut Session) -> Result<usize, Stop> {
+    fn time_inside_model(&mut self, lane: &mut Lane, most_variants: usize) -> Result<usize, Stop> {
+        let session = lane.session;
         (session.progress)(Event::Stage(Stage::WholeModel));
-        let mut contests = self.contests.iter().map(|contest| contest.next_stage(VARIANTS)).collect_vec();
+        let mut contests = self.contests.iter().map(|contest| contest.next_stage(most_variants)).collect_vec();
         let variants = contests.iter().map(|contest| contest.entrants().len()).max().unwrap_or(0);
-        session.take_turn(Stage::WholeModel)?;
-        self.load_model(session)?;
+        lane.take_turn(Stage::WholeModel)?;
+        lane.runner.load_model(self.model, self.model.samples())?;
         for variant in 0..variants {
-            let entrants = contests.iter().map(|contest| contest.entrants().get(variant));
-            session.runner.add_variant(schedules(&session.workloads, entrants))?;
+            lane.runner
+                .add_variant(schedules(session, contests.iter().map(|contest| contest.entrants().get(variant))))?;
         }
-        let reserve = session.clock.remaining() * (1.0 - PROFILE_SHARE);
-        let timed = repeat(session, PROFILE_ROUNDS, reserve, |session| {
-            let tasks = session.workloads.len();
-            let times: Vec<_> = (0..variants).map(|variant| session.runner.profile(variant, tasks)).try_collect()?;
+        let (reserve, tasks) = (session.clock.remaining() * (1.0 - PROFILE_SHARE), contests.len());
+        let timed = repeat(lane, PROFILE_ROUNDS, reserve, |runner| {
+            let times: Vec<_> = (0..variants).map(|variant| runner.profile(variant, tasks)).try_collect()?;
             for (task, contest) in contests.iter_mut().enumerate() {
                 contest.add_round(times[..contest.entrants().len()].iter().map(|variant| variant[task]).collect());
             }
@@ -157,22 +177,17 @@ impl<'a> Finals<'a> {
         timed.map(|()| variants)
     }
 
-    fn load_model(&self, session: &mut Session) -> Result<(), Stop> {
-        let folder = tempfile::tempdir().map_err(|error| Stop::Refused(error.to_string()))?;
-        let path = folder.path().join("model.rtvm");
-        self.model.save(&path).map_err(|error| Stop::Refused(error.to_string()))?;
-        session.runner.load_model(&path, self.model.samples())
-    }
-
     /// Compares variant 0, which holds the defaults, with a new one of the winners.
-    fn time_whole_model(&mut self, session: &mut Session, tuned: usize) -> Result<(), Stop> {
+    fn time_whole_model(&mut self, lane: &mut Lane, tuned: usize) -> Result<(), Stop> {
         let winners = self.contests.iter().map(|contest| contest.winner().or(contest.entrants().first()));
-        let winners = schedules(&session.workloads, winners);
-        let defaults = schedules(&session.workloads, self.contests.iter().map(|contest| contest.entrants().first()));
-        let tuned = if winners == defaults { 0 } else { session.runner.add_variant(winners).map(|()| tuned)? };
+        let winners = schedules(lane.session, winners);
+        let defaults = schedules(lane.session, self.contests.iter().map(|contest| contest.entrants().first()));
+        let tuned = if winners == defaults { 0 } else { lane.runner.add_variant(winners).map(|_| tuned)? };
         let mut contest = Contest::new([], [0, tuned]);
-        let timed = repeat(session, RUN_ROUNDS, 0.0, |session| {
-            contest.add_round(contest.entrants().iter().map(|&variant| session.runner.run(variant)).try_collect()?);
+        let timed = repeat(lane, RUN_ROUNDS, 0.0, |runner| {
+            // The untimed run leaves the caches as a user's repeated runs do, not as the rival did.
+            let seconds = contest.entrants().iter().map(|&variant| runner.run(variant, 1, 1).map(|runs| runs[0].0));
+            contest.add_round(seconds.collect::<Result<_, _>>()?);
             Ok(())
         });
         if contest.rounds() >= FEWEST_RUN_ROUNDS
@@ -196,14 +211,14 @@ fn finalists(session: &Session, workload: &Workload) -> Result<Contest<Point>> {
 }
 
 /// An entrant that fails now is recorded as having failed, and leaves the contest.
-fn round_alone(session: &mut Session, task: usize, contest: &mut Contest<Point>) -> Result<(), Stop> {
-    session.prefetch(task, contest.entrants())?;
+fn round_alone(lane: &mut Lane, task: usize, contest: &mut Contest<Point>) -> Result<(), Stop> {
+    lane.prefetch(task, contest.entrants())?;
     let mut times = Vec::new();
     while let Some(point) = contest.entrants().get(times.len()) {
-        match session.measure(task, point, None)? {
+        match lane.measure(task, point, None)? {
             Outcome::Timed { seconds, .. } => times.push(seconds),
             failure => {
-                session.keep(task, point, failure)?;
+                lane.session.keep(task, point, failure, 0.0)?;
                 contest.remove(times.len());
             }
         }
@@ -214,25 +229,25 @@ fn round_alone(session: &mut Session, task: usize, contest: &mut Contest<Point>)
 
 /// Runs up to `rounds` rounds, each within a turn, while more than `reserve` seconds are left.
 fn repeat(
-    session: &mut Session,
+    lane: &mut Lane,
     rounds: usize,
     reserve: f64,
-    mut round: impl FnMut(&mut Session) -> Result<(), Stop>,
+    mut round: impl FnMut(&mut Runner) -> Result<(), Stop>,
 ) -> Result<(), Stop> {
     for _ in 0..rounds {
-        session.take_turn(Stage::WholeModel)?;
-        if session.clock.remaining() <= reserve {
+        lane.take_turn(Stage::WholeModel)?;
+        if lane.session.clock.remaining() <= reserve {
             break;
         }
-        round(session)?;
+        round(&mut lane.runner)?;
     }
     Ok(())
 }
 
 /// A schedule for each task by its key: the one given, or else the default.
-fn schedules<'a>(workloads: &[Workload], points: impl Iterator<Item = Option<&'a Point>>) -> Vec<(String, Schedule)> {
+fn schedules<'a>(session: &Session, points: impl Iterator<Item = Option<&'a Point>>) -> Vec<(String, Schedule)> {
     let schedule = |(workload, point): (&Workload, Option<&Point>)| {
         (workload.subject.key.workload.clone(), workload.space.schedule(point.unwrap_or(&workload.space.default)))
     };
-    workloads.iter().zip(points).map(schedule).collect()
+    session.state().workloads.iter().zip(points).map(schedule).collect()
 }

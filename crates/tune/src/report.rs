@@ -9,6 +9,7 @@ pub enum Event {
     Started {
         hardware: String,
         threads: usize,
+        runners: usize,
         tasks: usize,
         /// Trials of these tasks that the store already held.
         earlier_trials: usize,
@@ -29,7 +30,7 @@ pub enum Event {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Stage {
-    #[strum(to_string = "taking turns with another tuning on this device")]
+    #[strum(to_string = "taking turns with another tuning or runner on this device")]
     Waiting,
     #[strum(to_string = "searching")]
     Search,
@@ -60,6 +61,8 @@ pub struct Report {
     pub whole_model: Option<ModelTimes>,
     /// The device is a simulation: candidates were checked, and there are no times.
     pub simulated: bool,
+    /// The device is an emulator: its times say nothing of the real one.
+    pub emulated: bool,
     pub end: End,
 }
 

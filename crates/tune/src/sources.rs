@@ -9,6 +9,7 @@ fn key(query: &Query) -> Key {
     Key {
         hardware: query.hardware.key.clone(),
         threads: query.hardware.threads,
+        emulated: query.hardware.emulated,
         template: query.template.to_owned(),
         template_version: query.version,
         workload: query.task_key.to_owned(),

@@ -1,7 +1,7 @@
 //! A schedule space as the search sees it: points on a grid of knob values.
 
 use itertools::Itertools;
-use rtvm_kernels::Schedule;
+use rtvm_kernels::{Invalid, Schedule};
 use rtvm_kir::Target;
 use rtvm_runtime::{Kernel, workspace_bytes};
 use xxhash_rust::xxh3::xxh3_64;
@@ -97,9 +97,14 @@ impl TemplateSpace {
         self.space.knobs().iter().zip(point).map(|(knob, &value)| (knob.name.to_owned(), value)).collect()
     }
 
+    /// Whether a schedule from a record meets the template's preconditions.
+    pub fn check(&self, schedule: &Schedule) -> Result<(), Invalid> {
+        self.space.estimate(schedule).map(drop)
+    }
+
     /// `None` for a schedule, from a record, that cannot be used here.
     pub fn point(&self, schedule: &Schedule) -> Option<Point> {
-        self.space.estimate(schedule).ok()?;
+        self.check(schedule).ok()?;
         Some(self.space.knobs().iter().map(|knob| schedule[knob.name]).collect()).filter(|point| self.fits(point))
     }
 

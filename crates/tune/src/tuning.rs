@@ -3,23 +3,30 @@
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rtvm_runtime::{Device, Hardware, Kernel, Model};
 
-use crate::clock::{Clock, Stop};
+use crate::clock::Clock;
 use crate::cost::CostModel;
 use crate::error::Result;
 use crate::finals::{Finals, Verdict};
+use crate::lane::{self, Lane};
+use crate::lock;
 use crate::report::{End, Event, Report, TaskReport};
-use crate::runner::{Greeting, Runner};
+use crate::runner::{Launch, Runners};
 use crate::search::{Search, Strategy};
-use crate::session::{Pace, Session, Tally};
+use crate::session::{Pace, Session, State, Tally};
 use crate::space::TemplateSpace;
 use crate::store::{Key, Shipped, Store, Subject};
-use crate::workload::Workload;
+use crate::workload::{Brief, Workload};
+
+/// How long a runner may be silent, unless the user says otherwise.
+pub const RUNNER_TIMEOUT: Duration = Duration::from_secs(30);
+/// The most of the budget that is kept back for timing the finalists.
+const FINALS_SHARE: f64 = 0.3;
 
 /// How to tune.
 #[derive(Clone, Debug)]
@@ -36,6 +43,8 @@ pub struct Settings {
     pub seed: u64,
     /// A candidate has hung after this long, plus an allowance for the size of its task.
     pub trial_limit: Duration,
+    /// A worker that gives no sign of life for this long, from its start on, is lost.
+    pub runner_timeout: Duration,
     /// Tunings that name the same folder take turns on a device.
     pub lock_folder: PathBuf,
 }
@@ -50,85 +59,129 @@ impl Settings {
             strategy: Strategy::default(),
             seed: 0,
             trial_limit: Duration::from_secs(10),
+            runner_timeout: RUNNER_TIMEOUT,
             lock_folder: std::env::temp_dir(),
         }
     }
 }
 
-/// Tunes the model's kernels, going on from what `store` and `shipped` know. Setting `cancel` ends it promptly.
+/// Tunes the model's kernels on this machine, going on from what `store` and `shipped` know. Setting `cancel` ends it
+/// promptly.
 pub fn tune(
     model: &Model,
     store: &Store,
     shipped: &Shipped,
     settings: &Settings,
     cancel: &AtomicBool,
-    progress: &mut dyn FnMut(Event),
+    progress: &mut (dyn FnMut(Event) + Send),
 ) -> Result<Report> {
-    let model = &model.with_schedules(Vec::new());
-    let (hardware, plan) = (model.hardware(), model.plan()?);
-    let pace = match hardware.device() {
-        Device::Cpu => Pace::CPU,
-        Device::Cuda => Pace::GPU,
-    };
-    let clock = Clock { started: settings.started, budget: settings.budget.unwrap_or(pace.default_budget), cancel };
-    let report = |tasks, tally: Tally, end| Report {
-        tasks,
+    let clock = Clock::new(settings.started, budget(settings, model.hardware()), cancel);
+    let (worker, options) = (vec![Launch::Local(settings.worker.clone())], model.options());
+    match Runners::start(worker, &options.target, options.threads, settings, clock.clone()) {
+        Err(_) if clock.check().is_err() => Ok(report(&clock, model.hardware(), Tally::default(), End::Budget)),
+        runners => runners?.tune(model, store, shipped, progress),
+    }
+}
+
+impl Runners<'_> {
+    /// As [`tune`], with the trials shared among these runners. The model is compiled for their hardware.
+    pub fn tune(
+        self,
+        model: &Model,
+        store: &Store,
+        shipped: &Shipped,
+        progress: &mut (dyn FnMut(Event) + Send),
+    ) -> Result<Report> {
+        let hardware = &self.hardware().clone();
+        if (&hardware.key, hardware.threads) != (&model.hardware().key, model.hardware().threads) {
+            let (found, expected) = (&hardware.key, &model.hardware().key);
+            return Err(self.all[0].link.error(format!("is {found}, and the model is compiled for {expected}")));
+        }
+        let Runners { all, settings, mut clock, notices } = self;
+        clock.budget = budget(settings, hardware);
+        notices.into_iter().for_each(|notice| progress(Event::Notice(notice)));
+
+        let model = &model.with_schedules(Vec::new());
+        let plan = model.plan()?;
+        let kernels: Vec<&Kernel> = plan.kernels.iter().filter(|kernel| kernel.device == hardware.device()).collect();
+        if kernels.is_empty() {
+            progress(Event::Notice(format!("the model has no kernels to tune on this {}", hardware.description)));
+            return Ok(report(&clock, hardware, Tally::default(), End::Exhausted));
+        }
+        let (workloads, cost_models) = workloads(&kernels, model, hardware, shipped, settings)?;
+        let (state, progress) =
+            (Mutex::new(State { workloads, cost_models, tally: Tally::default() }), Mutex::new(progress));
+        let progress = &|event| lock(&progress)(event);
+        let session = Session { settings, pace: pace(hardware), clock: clock.clone(), store, progress, state };
+        session.recall()?;
+        session.relay_notices();
+        let earlier_trials = session.state().workloads.iter().map(|workload| workload.known.len()).sum();
+        progress(Event::Started {
+            hardware: hardware.description.clone(),
+            threads: hardware.threads,
+            runners: all.len(),
+            tasks: kernels.len(),
+            earlier_trials,
+            budget: clock.budget,
+        });
+
+        let lanes = all.into_iter().map(|mut runner| {
+            (runner.link.clock.budget, runner.weight_bytes) = (clock.budget, plan.weight_bytes);
+            Lane::new(&session, runner)
+        });
+        let (mut lanes, mut finals) = (lanes.collect(), Finals::new(model, plan.weight_bytes));
+        let most_for_finals = if hardware.simulated { 0.0 } else { FINALS_SHARE * clock.budget.as_secs_f64() };
+        let end = lane::search(&mut lanes, &|| finals.seconds_needed(&session.state()).min(most_for_finals))?;
+        if !hardware.simulated {
+            finals.run(&session, &mut lanes)?;
+        }
+
+        let state = session.state();
+        let verdicts = state.workloads.iter().zip(finals.verdicts(&state.workloads));
+        let tasks = verdicts.map(|(workload, verdict)| task_report(workload, verdict, store, hardware));
+        let tasks = tasks.collect::<Result<_>>()?;
+        session.relay_notices();
+        Ok(Report { tasks, whole_model: finals.whole_model, ..report(&clock, hardware, state.tally, end) })
+    }
+}
+
+fn pace(hardware: &Hardware) -> Pace {
+    if hardware.device() == Device::Cpu || hardware.is_software() { Pace::CPU } else { Pace::GPU }
+}
+
+fn budget(settings: &Settings, hardware: &Hardware) -> Duration {
+    settings.budget.unwrap_or(pace(hardware).default_budget)
+}
+
+/// With no tasks in it.
+fn report(clock: &Clock, hardware: &Hardware, tally: Tally, end: End) -> Report {
+    Report {
+        tasks: Vec::new(),
         trials: tally.trials,
         failed: tally.failed,
-        elapsed: settings.started.elapsed(),
+        elapsed: clock.started.elapsed(),
         whole_model: None,
         simulated: hardware.simulated,
+        emulated: hardware.emulated,
         end: if clock.is_cancelled() { End::Cancelled } else { end },
-    };
-
-    let kernels: Vec<&Kernel> = plan.kernels.iter().filter(|kernel| kernel.device == hardware.device()).collect();
-    if kernels.is_empty() {
-        progress(Event::Notice(format!("the model has no kernels to tune on this {}", hardware.description)));
-        return Ok(report(Vec::new(), Tally::default(), End::Exhausted));
     }
-    let runner = match Runner::start(&settings.worker, model.options(), plan.weight_bytes, clock) {
-        Ok(runner) => runner,
-        Err(Stop::Failed(error)) => return Err(error),
-        Err(_) => return Ok(report(Vec::new(), Tally::default(), End::Budget)),
-    };
-    let (workloads, cost_models) = workloads(&kernels, model, &runner.greeting, shipped, settings)?;
-    let (turn, tally) = (None, Tally::default());
-    let mut session = Session { settings, pace, clock, store, runner, progress, workloads, cost_models, turn, tally };
-    session.recall()?;
-    session.relay_notices();
-    let Greeting { description, threads, simulated, .. } = session.runner.greeting.clone();
-    let earlier_trials = session.workloads.iter().map(|workload| workload.known.len()).sum();
-    let (tasks, budget) = (kernels.len(), clock.budget);
-    (session.progress)(Event::Started { hardware: description, threads, tasks, earlier_trials, budget });
-
-    let mut finals = Finals::new(model, plan.weight_bytes);
-    let end = session.search(|session| finals.seconds_needed(session))?;
-    if !simulated {
-        finals.run(&mut session)?;
-    }
-
-    let verdicts = session.workloads.iter().zip(finals.verdicts(&session.workloads));
-    let tasks = verdicts.map(|(workload, verdict)| task_report(workload, verdict, store, hardware));
-    let tasks = tasks.collect::<Result<_>>()?;
-    session.relay_notices();
-    Ok(Report { whole_model: finals.whole_model, simulated, ..report(tasks, session.tally, end) })
 }
 
 fn workloads(
     kernels: &[&Kernel],
     model: &Model,
-    greeting: &Greeting,
+    hardware: &Hardware,
     shipped: &Shipped,
     settings: &Settings,
 ) -> Result<(Vec<Workload>, Vec<CostModel>)> {
-    let hardware = model.hardware();
     let (mut workloads, mut families) = (Vec::new(), Vec::new());
     for (number, kernel) in kernels.iter().enumerate() {
         let task = &kernel.task;
         let space = TemplateSpace::of(kernel, &hardware.target, model.options().workspace)?;
         let key = Key {
-            hardware: greeting.hardware.clone(),
-            threads: greeting.threads,
+            hardware: hardware.key.clone(),
+            threads: hardware.threads,
+            emulated: hardware.emulated,
             template: kernel.template.to_string(),
             template_version: kernel.version,
             workload: kernel.key.clone(),
@@ -144,7 +197,7 @@ fn workloads(
         let arithmetic = task.flops() as f64 / hardware.peak_flops(task.precision);
         workloads.push(Workload {
             number,
-            task: Arc::new(task.clone()),
+            brief: Arc::new(Brief { task: task.clone(), template: kernel.template, template_version: kernel.version }),
             subject: Subject { label: task.label(), flops: task.flops(), key },
             uses: kernel.uses,
             space,
@@ -181,6 +234,6 @@ fn task_report(
         default_seconds,
         best_seconds,
         gflops: rate.map(|rate| rate / 1e9),
-        share_of_peak: rate.map(|rate| rate / hardware.peak_flops(workload.task.precision)),
+        share_of_peak: rate.map(|rate| rate / hardware.peak_flops(workload.brief.task.precision)),
     })
 }

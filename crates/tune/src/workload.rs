@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use rtvm_ir::Task;
+use rtvm_kernels::Invalid;
 
 use crate::cost::CostModel;
 use crate::search::Search;
@@ -17,10 +18,17 @@ const HOPED_SHARE: f64 = 0.75;
 /// After so many trials without a gain, a task's claim on the next round is halved.
 const PATIENCE: f64 = 16.0;
 
+/// A task as a runner is told of it.
+pub(crate) struct Brief {
+    pub task: Task,
+    pub template: &'static str,
+    pub template_version: u32,
+}
+
 pub(crate) struct Workload {
     /// Its place among the model's tasks.
     pub number: usize,
-    pub task: Arc<Task>,
+    pub brief: Arc<Brief>,
     pub subject: Subject,
     pub uses: usize,
     pub space: TemplateSpace,
@@ -39,19 +47,20 @@ pub(crate) struct Workload {
 }
 
 impl Workload {
-    /// Takes in a trial, new or from the store, unless it is known.
-    pub fn learn(&mut self, trial: &Trial, model: &mut CostModel) {
+    /// Takes in a trial, new or from the store, unless it is known or breaks the template's preconditions.
+    pub fn learn(&mut self, trial: &Trial, model: &mut CostModel) -> Result<(), Invalid> {
         // A confirmation repeats a schedule that has been tried.
         if matches!(trial.outcome, Outcome::Confirmed { .. }) || !self.known.insert(trial.when) {
-            return;
+            return Ok(());
         }
-        let Some(point) = self.space.point(&trial.schedule) else { return };
+        let Some(point) = self.space.point(&trial.schedule) else { return self.space.check(&trial.schedule) };
         if trial.outcome != Outcome::Checked
             && let Some(estimate) = self.space.estimate(&point)
         {
             model.observe(self.number, estimate, trial.outcome.seconds());
         }
         self.search.observe(&self.space, point, trial.outcome.seconds());
+        Ok(())
     }
 
     pub fn record(&self, point: &Point, outcome: Outcome) -> Record {

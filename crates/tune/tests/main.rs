@@ -2,6 +2,7 @@
 
 mod child;
 mod recovery;
+mod runners;
 mod store;
 mod tuning;
 mod worker;

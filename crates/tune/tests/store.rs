@@ -1,12 +1,14 @@
 //! Queries, export, import and merge.
 
-use std::fs;
+use std::{fs, io};
 
+use itertools::Itertools;
 use rtvm_tune::{Added, Export, Key, LastTuning, Outcome, Record, Shipped, Store, Subject, Trial};
 use tempfile::TempDir;
 
 pub fn key(workload: &str) -> Key {
-    Key { hardware: "chip".into(), threads: 2, template: "conv".into(), template_version: 1, workload: workload.into() }
+    let (hardware, template) = ("chip".into(), "conv".into());
+    Key { hardware, threads: 2, emulated: false, template, template_version: 1, workload: workload.into() }
 }
 
 /// A record told apart by `tile`, which is also its date.
@@ -73,6 +75,7 @@ fn every_part_of_the_key_must_match() {
         key("b"),
         Key { hardware: "other chip".into(), ..key("a") },
         Key { threads: 4, ..key("a") },
+        Key { emulated: true, ..key("a") },
         Key { template: "matmul".into(), ..key("a") },
         Key { template_version: 2, ..key("a") },
     ] {
@@ -128,10 +131,20 @@ fn a_bad_line_is_named_and_nothing_is_imported() {
         (good.replace("\"threads\":2,", ""), "threads"),
         (good.replace("0.25", "-1"), "positive time"),
         ("{\"version\":2}".to_owned(), "format version 2"),
+        (good[..good.len() / 2].to_owned(), "EOF while parsing"),
+        (good.replace("0.25", "1e300"), "from 1e-12 to 1e9"),
+        (good.replace("\"threads\":2", "\"threads\":0"), "1 thread or more"),
+        (good.replace("\"tile\":1", "\"tile\":-4"), "tile is -4"),
+        (good.replace("\"tile\"", &((0..64).map(|n| format!("\"k{n}\":1,")).join("") + "\"tile\"")), "limit of 64"),
+        (good.replace("\"tile\":1", &format!("\"tile\":{}", "[".repeat(100_000))), "expected a record"),
     ] {
         let error = store.import("in.jsonl", format!("{good}\n{bad}").as_bytes()).unwrap_err().to_string();
         assert!(error.starts_with("in.jsonl, line 3: ") && error.contains(expected), "{error}");
     }
+    let endless = io::BufReader::new(io::repeat(b' '));
+    assert!(store.import("in.jsonl", endless).unwrap_err().to_string().contains("line 1: it is longer than the limit"));
+    let wide: Vec<u8> = format!("\u{feff}{good}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert!(store.import("in.jsonl", &wide[..]).unwrap_err().to_string().contains("UTF-16"));
     assert_eq!(store.list().unwrap(), []);
 }
 

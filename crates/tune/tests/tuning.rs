@@ -15,7 +15,7 @@ use crate::store::exported;
 use crate::worker;
 
 /// Matrix products of 16 rows through layers of these widths.
-fn model(widths: &[usize]) -> Model {
+pub fn model(widths: &[usize]) -> Model {
     model_for("cpu", widths)
 }
 
@@ -32,15 +32,15 @@ fn model_for(target: &str, widths: &[usize]) -> Model {
     Model::new(graph, Default::default(), options, Vec::new()).unwrap()
 }
 
-struct Lab {
-    folder: TempDir,
-    store: Arc<Store>,
-    shipped: Shipped,
-    settings: Settings,
+pub struct Lab {
+    pub folder: TempDir,
+    pub store: Arc<Store>,
+    pub shipped: Shipped,
+    pub settings: Settings,
 }
 
 impl Lab {
-    fn new(trials: usize) -> Lab {
+    pub fn new(trials: usize) -> Lab {
         let folder = tempfile::tempdir().unwrap();
         let store = Arc::new(Store::open_or_create(&folder.path().join("tune.db")).unwrap());
         let mut settings = Settings::new(worker::command(worker::SOUND));
@@ -51,7 +51,7 @@ impl Lab {
     }
 
     /// Tunes until `cancel_at` says so.
-    fn tune_until(&self, model: &Model, mut cancel_at: impl FnMut(&Event) -> bool) -> Report {
+    fn tune_until(&self, model: &Model, mut cancel_at: impl FnMut(&Event) -> bool + Send) -> Report {
         let cancel = AtomicBool::new(false);
         let mut progress = |event| _ = cancel.fetch_or(cancel_at(&event), Ordering::Relaxed);
         tune(model, &self.store, &self.shipped, &self.settings, &cancel, &mut progress).unwrap()
@@ -68,13 +68,13 @@ impl Lab {
     }
 
     /// The trials, each task's oldest first, without the confirmations.
-    fn trials(&self) -> Vec<Record> {
+    pub fn trials(&self) -> Vec<Record> {
         let text = exported(&self.store, Export::All);
         let records = text.lines().map(|line| serde_json::from_str::<Record>(line).unwrap());
         records.filter(|record| !matches!(record.trial.outcome, Outcome::Confirmed { .. })).collect()
     }
 
-    fn assert_nothing_tried_twice(&self, expected: usize) {
+    pub fn assert_nothing_tried_twice(&self, expected: usize) {
         let trials = self.trials();
         let distinct: HashSet<_> = trials.iter().map(|record| (&record.subject.key, &record.trial.schedule)).collect();
         assert_eq!((trials.len(), distinct.len()), (expected, expected));
@@ -116,6 +116,25 @@ fn tuning_resumes_and_another_model_reuses_the_trials() {
 }
 
 #[test]
+fn a_stored_schedule_that_breaks_its_template_is_refused_by_the_name_of_its_store() {
+    let (lab, model) = (Lab::new(1), model(&[64, 96]));
+    lab.search(&model);
+    let mut record = lab.trials().pop().unwrap();
+    record.trial.schedule.values_mut().for_each(|value| *value = 1 << 40);
+    record.trial.outcome = Outcome::Timed { seconds: 1e-9, measured: None };
+    record.trial.when += 1;
+    lab.store.add(record).unwrap();
+
+    let source: Arc<dyn Schedules> = lab.store.clone();
+    let tuned = model.with_schedules(vec![source]);
+    assert_eq!(tuned.plan().unwrap().kernels[0].source, Source::Default);
+    assert!(tuned.notices()[0].to_string().contains("from tune.db is set aside"));
+    let report =
+        lab.tune_until(&model, |event| matches!(event, Event::Notice(text) if text.contains("tune.db are refused")));
+    assert_eq!(report.end, End::Cancelled);
+}
+
+#[test]
 fn a_shipped_record_is_tried_right_after_the_default() {
     let (elsewhere, model) = (Lab::new(12), model(&[64, 96]));
     elsewhere.search(&model);
@@ -131,9 +150,6 @@ fn a_shipped_record_is_tried_right_after_the_default() {
 fn outcomes_with(fault: &str) -> Vec<Option<Outcome>> {
     let mut lab = Lab::new(6);
     lab.settings.worker = worker::command(&format!("{fault} candidate 2"));
-    if fault == "hang" {
-        lab.settings.trial_limit = Duration::from_secs(2);
-    }
     let report = lab.search(&model(&[64, 96]));
     lab.assert_nothing_tried_twice(6);
     let outcomes = lab.trials().into_iter().map(|record| record.trial.outcome);
@@ -144,7 +160,7 @@ fn outcomes_with(fault: &str) -> Vec<Option<Outcome>> {
 
 #[test]
 fn a_crash_or_a_device_fault_costs_one_trial_and_brings_a_fresh_worker() {
-    for (fault, reason) in [("crash", "exit status: 70: last words"), ("fault", "illegal address")] {
+    for (fault, reason) in [("crash", "exit status: 139: last words"), ("fault", "illegal address")] {
         let crashed = Some(Outcome::Crashed { reason: reason.into() });
         assert_eq!(outcomes_with(fault), [None, None, crashed.clone(), None, crashed, None]);
     }
@@ -196,7 +212,7 @@ fn cancelling_keeps_every_reported_trial() {
 fn the_budget_ends_a_trial_in_flight_without_blaming_it() {
     for budget in [Duration::ZERO, Duration::from_secs(1)] {
         let mut lab = Lab::new(1000);
-        lab.settings.worker = worker::command("hang any 1");
+        lab.settings.worker = worker::command("mute any 1");
         lab.settings.budget = Some(budget);
         assert_eq!(lab.tune(&model(&[64, 96])).end, End::Budget);
         assert_eq!(lab.trials(), []);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use itertools::Itertools;
 use rtvm::internal::Source;
-use rtvm_runtime::{Model, Plan};
+use rtvm_runtime::{Hardware, Model, Plan};
 use rtvm_tune::LastTuning;
 
 use super::db;
@@ -13,7 +13,7 @@ use super::tune::Remembered;
 use crate::loading::Loaded;
 use crate::options::{CompileOptions, RecordOptions, SampleOptions};
 use crate::terminal::{self, count, one_line};
-use crate::{origin, plan_report, shapes};
+use crate::{origin, plan_report, runners, shapes};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -44,14 +44,25 @@ impl Compile {
         self.options.require_samples_for_max_error()?;
         let store = self.records.store();
         let (path, base) = match self.model {
-            Some(path) => (path, None),
+            Some(path) => {
+                // The options of a tuning that cannot be read do not matter to a model that is named.
+                let last = store.map(read_last_tuning).transpose()?.flatten();
+                let remembered = last.and_then(|last| Remembered::parse(last.options).ok());
+                reuse_runner(remembered.and_then(|remembered| remembered.elsewhere), &mut self.options)?;
+                (path, None)
+            }
             None => {
-                let (path, remembered) = last_tuning(store.expect("clap asks for a model or --apply-best"))?;
+                let (path, mut remembered) = last_tuning(store.expect("clap asks for a model or --apply-best"))?;
                 self.options.no_records |= remembered.no_records;
                 self.samples.inputs = self.samples.inputs.or(remembered.samples);
                 if let Some(request) = remembered.int8.filter(|_| self.options.allows_int8()) {
                     request.complete(&mut self.options);
                 }
+                if remembered.elsewhere.is_some() {
+                    // They are the runner's, and come with its hardware.
+                    remembered.options.threads = None;
+                }
+                reuse_runner(remembered.elsewhere, &mut self.options)?;
                 (path, Some(remembered.options))
             }
         };
@@ -84,8 +95,25 @@ impl Compile {
     }
 }
 
+/// Compiles for the hardware of the last tuning's runners, unless `--target` names something else.
+fn reuse_runner(hardware: Option<Hardware>, options: &mut CompileOptions) -> Result<()> {
+    let is_meant = |hardware: &Hardware| options.target.iter().all(|target| runners::can_mean(target, hardware));
+    let Some(hardware) = hardware.filter(is_meant) else { return Ok(()) };
+    let (chip, device) = (one_line(&hardware.description), hardware.device());
+    terminal::result(format!("The last tuning ran on a runner's {chip}; for this machine, give --target {device}"))?;
+    if hardware.emulated {
+        terminal::notice("its times came from an emulator, so real hardware will set the module's schedules aside");
+    }
+    options.elsewhere = Some(hardware);
+    Ok(())
+}
+
+fn read_last_tuning(store: &Path) -> Result<Option<LastTuning>> {
+    db::using(db::open_existing(store)?, |store| Ok(store.last_tuning()?))
+}
+
 fn last_tuning(store: &Path) -> Result<(PathBuf, Remembered)> {
-    let last = db::using(db::open_existing(store)?, |store| Ok(store.last_tuning()?))?;
+    let last = read_last_tuning(store)?;
     let store = store.display();
     let LastTuning { model, target, options } =
         last.with_context(|| format!("no model was tuned into {store}; name the one to compile"))?;

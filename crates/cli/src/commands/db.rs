@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
-use rtvm_tune::{Added, Export, Store, Summary};
+use rtvm_tune::{Added, Export, Key, Store, Summary};
 
 use crate::options::DEFAULT_LOG;
 use crate::table::{Table, or_dash};
@@ -15,7 +15,7 @@ use crate::terminal::{self, count, one_line};
 const EXAMPLES: &str = "\
 Examples:
   rtvm db list
-  rtvm db export --best > best.jsonl
+  rtvm db export --best -o best.jsonl
   rtvm db import best.jsonl --log other.db
   rtvm db merge other.db";
 
@@ -39,6 +39,9 @@ enum Action {
         /// Only the trial of each task that would be applied
         #[arg(long)]
         best: bool,
+        /// Write this file instead, whole or not at all
+        #[arg(short, long, value_name = "FILE.jsonl")]
+        output: Option<PathBuf>,
     },
     /// Add exported trials that the store does not have yet
     Import {
@@ -58,7 +61,9 @@ impl Db {
         let log = &self.log;
         match &self.action {
             Action::List => using(open_existing(log)?, list),
-            Action::Export { best } => using(open_existing(log)?, |store| export(store, *best)),
+            Action::Export { best, output } => {
+                using(open_existing(log)?, |store| export(store, *best, output.as_deref()))
+            }
             Action::Import { files } => files.iter().try_for_each(|file| import(log, file)),
             Action::Merge { others } => others.iter().try_for_each(|path| {
                 let merge = |other: &Store| using(Store::open_or_create(log)?, |store| Ok(store.merge(other)?));
@@ -81,8 +86,12 @@ pub fn using<T>(store: Store, work: impl FnOnce(&Store) -> Result<T>) -> Result<
 
 fn list(store: &Store) -> Result<()> {
     let summaries = store.list()?;
-    let machine = |summary: &&Summary| (summary.subject.key.hardware.clone(), summary.subject.key.threads);
-    for ((hardware, threads), summaries) in &summaries.iter().chunk_by(machine) {
+    let machine = |summary: &&Summary| {
+        let Key { hardware, threads, emulated, .. } = &summary.subject.key;
+        let mark = if *emulated { " (an emulator's times)" } else { "" };
+        format!("{}, {}{mark}", one_line(hardware), count(*threads, "thread"))
+    };
+    for (machine, summaries) in &summaries.iter().chunk_by(machine) {
         let mut table = Table::new(&["task", "template", ">trials", ">failed", ">best", ">GFLOP/s"]);
         for Summary { subject, trials, failed, best } in summaries {
             let seconds = best.as_ref().and_then(|best| best.outcome.seconds());
@@ -95,14 +104,20 @@ fn list(store: &Store) -> Result<()> {
                 or_dash(seconds, |seconds| format!("{:.1}", subject.flops as f64 / seconds / 1e9)),
             ]);
         }
-        terminal::result(format!("{}, {}:\n{table}\n\n", one_line(hardware), count(threads, "thread")))?;
+        terminal::result(format!("{machine}:\n{table}\n\n"))?;
     }
     let trials = summaries.iter().map(|summary| summary.trials).sum();
     terminal::result(format!("{} of {}", count(trials, "trial"), count(summaries.len(), "task")))
 }
 
-fn export(store: &Store, best: bool) -> Result<()> {
-    match store.export(if best { Export::Best } else { Export::All }, &mut BufWriter::new(io::stdout())) {
+fn export(store: &Store, best: bool, file: Option<&Path>) -> Result<()> {
+    let which = if best { Export::Best } else { Export::All };
+    if let Some(path) = file {
+        let write =
+            |file: &mut File| store.export(which, &mut BufWriter::new(file)).map(drop).map_err(io::Error::other);
+        return rtvm_runtime::write_atomically(path, write).with_context(|| path.display().to_string());
+    }
+    match store.export(which, &mut BufWriter::new(io::stdout())) {
         Err(rtvm_tune::Error::Export(error)) => terminal::unless_closed(Err(error)),
         outcome => Ok(outcome.map(drop)?),
     }

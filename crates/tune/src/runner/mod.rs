@@ -1,154 +1,176 @@
-//! Measures through a worker process, and replaces the worker when a candidate takes it down.
+//! Measures through a worker process, here or on another machine.
+//!
+//! From the top: [`Runners`] are those of one tuning, and a [`Remote`] runs whole models. A [`Runner`] makes the
+//! requests, its `link` replaces a worker that is lost, a `process` is one worker, and `wire` carries the `protocol`.
 
+mod link;
 mod process;
 mod protocol;
+mod remote;
+mod runners;
+mod wire;
 mod worker;
 
-use std::ffi::OsString;
-use std::path::Path;
+use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
-use itertools::Itertools;
-use rtvm_ir::{Task, Tensor};
+use rtvm_ir::Tensor;
 use rtvm_kernels::Schedule;
-use rtvm_runtime::{Effort, Failure};
+use rtvm_runtime::{DeviceTimes, Effort, Failure, Model};
 
-use crate::clock::{Clock, Stop};
-use crate::error::Error;
+use crate::clock::Stop;
 use crate::store::Outcome;
-use process::{Lost, Process};
+use crate::workload::Brief;
+use link::{Link, complaint, off_protocol};
+pub(crate) use process::Launch;
+use process::{Loss, Lost, Message};
 pub(crate) use protocol::Greeting;
-use protocol::{Hello, Reply, Request, VERSION};
+use protocol::{Reply, Request, Tensors};
+pub use remote::{Remote, RemoteRun};
+pub use runners::Runners;
+use wire::Attachment;
 pub use worker::serve;
 
-/// For work that no candidate is to blame for. The budget still ends it.
-const NO_LIMIT: Duration = Duration::MAX;
+/// No run takes so long, and sums of such times stay finite.
+const LONGEST_SECONDS: f64 = 1e9;
 
 pub(crate) struct Runner<'a> {
-    command: &'a [OsString],
-    hello: Hello,
-    clock: Clock<'a>,
-    process: Option<Process>,
-    /// The task that the living process has selected.
-    selected: Option<Arc<Task>>,
-    pub greeting: Greeting,
+    pub link: Link<'a>,
+    /// The size of the model's weights.
+    pub weight_bytes: usize,
+    /// The task that the setup selects.
+    selected: Option<Arc<Brief>>,
+    is_prepared: bool,
+}
+
+fn plain(request: Request) -> Arc<Message> {
+    Message::new(request, Attachment::None)
 }
 
 impl<'a> Runner<'a> {
-    pub fn start(
-        command: &'a [OsString],
-        options: &rtvm_runtime::Options,
-        weight_bytes: usize,
-        clock: Clock<'a>,
-    ) -> Result<Runner<'a>, Stop> {
-        let hello = Hello { version: VERSION, target: options.target.clone(), threads: options.threads, weight_bytes };
-        let (process, greeting) = greet(command, &hello, clock)?;
-        Ok(Runner { command, hello, clock, process: Some(process), selected: None, greeting })
+    /// `link` has a greeting.
+    fn new(link: Link<'a>) -> Self {
+        Runner { link, weight_bytes: 0, selected: None, is_prepared: false }
+    }
+
+    pub fn greeting(&self) -> &Greeting {
+        self.link.greeting.as_ref().expect("a runner is made from a link that has one")
+    }
+
+    /// Its device, in a form that suits a file's name.
+    pub fn device_name(&self) -> String {
+        let Greeting { device, place, .. } = self.greeting();
+        let device: String = device.chars().take(64).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
+        let is_here = matches!(self.link.launch, Launch::Local(_)) || *place == worker::place();
+        if is_here { device } else { format!("{device}-at-{place:016x}") }
     }
 
     /// Has a batch of candidates assembled together. If that fails, their trials find the one to blame.
-    pub fn prefetch(&mut self, task: &Arc<Task>, schedules: Vec<Schedule>, limit: Duration) -> Result<(), Stop> {
+    pub fn prefetch(&mut self, task: &Arc<Brief>, schedules: Vec<Schedule>, limit: Duration) -> Result<(), Stop> {
         self.select(task)?;
-        self.ask(&Request::Prefetch(schedules), limit).map(drop)
-    }
-
-    pub fn measure(
-        &mut self,
-        task: &Arc<Task>,
-        schedule: &Schedule,
-        effort: Effort,
-        limit: Duration,
-    ) -> Result<Outcome, Stop> {
-        self.select(task)?;
-        Ok(match self.ask(&Request::Measure(schedule.clone(), effort), limit)? {
-            Ok(Reply::Rejected(Failure::Invalid(reason))) => Outcome::Invalid { reason },
-            Ok(Reply::Rejected(Failure::Wrong(reason))) => Outcome::Wrong { reason },
-            Ok(Reply::Rejected(Failure::Fault(reason))) | Err(Lost::Crashed(reason)) => {
-                self.process = None;
-                Outcome::Crashed { reason }
-            }
-            Err(Lost::Hung(reason)) => Outcome::Hung { reason },
-            Ok(Reply::Done(_)) if self.greeting.simulated => Outcome::Checked,
-            reply => Outcome::Timed { seconds: times(reply, 1)?[0], measured: None },
-        })
-    }
-
-    pub fn load_model(&mut self, module: &Path, samples: Option<&[Tensor]>) -> Result<(), Stop> {
-        let sample = |tensor: &Tensor| (tensor.dtype(), tensor.shape().to_vec(), tensor.bytes().to_vec());
-        let samples = samples.map(|samples| samples.iter().map(sample).collect());
-        self.selected = None;
-        self.expect(&Request::LoadModel(module.to_owned(), samples), 0).map(drop)
-    }
-
-    pub fn add_variant(&mut self, schedules: Vec<(String, Schedule)>) -> Result<(), Stop> {
-        self.expect(&Request::AddVariant(schedules), 0).map(drop)
-    }
-
-    /// The seconds of each of a variant's `tasks`, inside the model.
-    pub fn profile(&mut self, variant: usize, tasks: usize) -> Result<Vec<f64>, Stop> {
-        self.expect(&Request::Profile(variant), tasks)
-    }
-
-    pub fn run(&mut self, variant: usize) -> Result<f64, Stop> {
-        Ok(self.expect(&Request::Run(variant), 1)?[0])
-    }
-
-    fn select(&mut self, task: &Arc<Task>) -> Result<(), Stop> {
-        if self.process.is_none() || !self.selected.as_ref().is_some_and(|selected| Arc::ptr_eq(selected, task)) {
-            self.selected = None;
-            self.expect(&Request::Select(Box::new(Task::clone(task))), 0)?;
-            self.selected = Some(Arc::clone(task));
+        if let Err(lost) = self.link.ask_once(&plain(Request::Prefetch(schedules)), limit)? {
+            self.link.tell_of_loss(&lost.reason);
         }
         Ok(())
     }
 
-    fn expect(&mut self, request: &Request, count: usize) -> Result<Vec<f64>, Stop> {
-        times(self.ask(request, NO_LIMIT)?, count)
-    }
-
-    fn ask(&mut self, request: &Request, limit: Duration) -> Result<Result<Reply, Lost>, Stop> {
-        let mut process = match self.process.take() {
-            Some(process) => process,
-            None => self.restart()?,
+    pub fn measure(
+        &mut self,
+        task: &Arc<Brief>,
+        schedule: Schedule,
+        effort: Effort,
+        limit: Duration,
+    ) -> Result<Outcome, Stop> {
+        self.select(task)?;
+        let reply = match self.link.ask(&plain(Request::Measure(schedule, effort)), limit)? {
+            Ok((reply, _)) => reply,
+            Err(Lost { how: Loss::Overdue, reason }) => return Ok(Outcome::Hung { reason }),
+            // A crash rules a schedule out for good, so it is not taken on the word of a runner that never worked.
+            Err(Lost { how: Loss::Ended, reason }) if !self.link.has_worked() => {
+                return Err(Stop::Dropped(self.link.error(format!("ends whenever it is to measure: {reason}"))));
+            }
+            Err(Lost { reason, .. }) => return Ok(Outcome::Crashed { reason }),
         };
-        let reply = process.ask(request, limit, self.clock)?;
-        self.process = reply.is_ok().then_some(process);
-        Ok(reply)
+        self.link.note_success();
+        Ok(match reply {
+            Reply::Rejected(Failure::Invalid(reason)) => Outcome::Invalid { reason },
+            Reply::Rejected(Failure::Wrong(reason)) => Outcome::Wrong { reason },
+            Reply::Rejected(Failure::Fault(reason)) => {
+                self.link.hang_up();
+                Outcome::Crashed { reason }
+            }
+            Reply::Done(_) if self.greeting().hardware.simulated => Outcome::Checked,
+            Reply::Done(times) => Outcome::Timed { seconds: checked(times, 1)?[0], measured: None },
+            reply => return Err(Stop::Refused(complaint(reply))),
+        })
     }
 
-    fn restart(&mut self) -> Result<Process, Stop> {
-        let (process, greeting) = greet(self.command, &self.hello, self.clock)?;
-        if greeting != self.greeting {
-            let problem = format!("it was on {} and came back on {}", self.greeting.description, greeting.description);
-            return Err(Error::Worker(problem).into());
+    /// Sends the model as a module, since the worker may share no disk with us. Gives the seconds of loading it there.
+    pub fn load_model(&mut self, model: &Model, inputs: Option<&[Tensor]>) -> Result<f64, Stop> {
+        let module = || -> Result<File, Box<dyn std::error::Error>> {
+            let folder = tempfile::tempdir()?;
+            let path = folder.path().join("model.rtvm");
+            model.save(&path)?;
+            Ok(File::open(path)?)
+        };
+        let module = module().map_err(|error| Stop::Refused(format!("the model cannot be packed for it: {error}")))?;
+        (self.selected, self.is_prepared) = (None, false);
+        self.link.forget_setup(0);
+        let seconds = checked(self.link.set_up(Message::new(Request::LoadModel, Attachment::File(module)))?, 1)?[0];
+        if let Some(inputs) = inputs {
+            let request = Request::UseInputs(Tensors::of(inputs));
+            self.link.set_up(Message::new(request, Attachment::Tensors(inputs.to_vec())))?;
         }
-        Ok(process)
+        Ok(seconds)
+    }
+
+    /// Gives the seconds of compiling it.
+    pub fn add_variant(&mut self, schedules: Vec<(String, Schedule)>) -> Result<f64, Stop> {
+        Ok(checked(self.link.set_up(plain(Request::AddVariant(schedules)))?, 1)?[0])
+    }
+
+    /// The seconds of each of a variant's `tasks`, inside the model.
+    pub fn profile(&mut self, variant: usize, tasks: usize) -> Result<Vec<f64>, Stop> {
+        self.times(Request::Profile(variant), tasks)
+    }
+
+    pub fn run(&mut self, variant: usize, untimed: usize, timed: usize) -> Result<Vec<(f64, DeviceTimes)>, Stop> {
+        let (Reply::Ran(runs), _) = self.link.expect(&plain(Request::Run { variant, untimed, timed }))? else {
+            return Err(off_protocol());
+        };
+        checked(runs.iter().map(|&(seconds, _)| seconds).collect(), timed)?;
+        self.link.note_success();
+        Ok(runs)
+    }
+
+    fn times(&mut self, request: Request, count: usize) -> Result<Vec<f64>, Stop> {
+        let (Reply::Done(times), _) = self.link.expect(&plain(request))? else { return Err(off_protocol()) };
+        self.link.note_success();
+        checked(times, count)
+    }
+
+    fn select(&mut self, brief: &Arc<Brief>) -> Result<(), Stop> {
+        if !self.is_prepared {
+            self.link.forget_setup(0);
+            match self.link.set_up(plain(Request::Prepare { weight_bytes: self.weight_bytes })) {
+                Err(Stop::Refused(reason)) => Err(Stop::Dropped(self.link.error(format!("cannot measure: {reason}")))),
+                prepared => prepared,
+            }?;
+            self.is_prepared = true;
+        }
+        if !self.selected.as_ref().is_some_and(|selected| Arc::ptr_eq(selected, brief)) {
+            self.selected = None;
+            self.link.forget_setup(1);
+            let (task, template) = (Box::new(brief.task.clone()), brief.template.to_owned());
+            self.link.set_up(plain(Request::Select { task, template, template_version: brief.template_version }))?;
+            self.selected = Some(Arc::clone(brief));
+        }
+        Ok(())
     }
 }
 
-fn greet(command: &[OsString], hello: &Hello, clock: Clock) -> Result<(Process, Greeting), Stop> {
-    let failed = |problem: String| {
-        let command = command.iter().map(|word| word.to_string_lossy()).join(" ");
-        Stop::Failed(Error::Worker(format!("`{command}`: {problem}")))
-    };
-    let mut process = Process::spawn(command).map_err(|error| failed(error.to_string()))?;
-    match process.ask(hello, NO_LIMIT, clock)? {
-        Ok(Reply::Greeting(greeting)) if greeting.version == VERSION => Ok((process, greeting)),
-        reply => Err(failed(complaint(reply))),
-    }
-}
-
-fn times(reply: Result<Reply, Lost>, count: usize) -> Result<Vec<f64>, Stop> {
-    match reply {
-        Ok(Reply::Done(times)) if times.len() == count && times.iter().all(|&seconds| seconds > 0.0) => Ok(times),
-        reply => Err(Stop::Refused(complaint(reply))),
-    }
-}
-
-fn complaint(reply: Result<Reply, Lost>) -> String {
-    match reply {
-        Ok(Reply::Error(reason)) | Err(Lost::Crashed(reason) | Lost::Hung(reason)) => reason,
-        Ok(_) => format!("its reply does not follow version {VERSION} of the protocol"),
-    }
+fn checked(times: Vec<f64>, count: usize) -> Result<Vec<f64>, Stop> {
+    let is_time = |&seconds: &f64| seconds > 0.0 && seconds < LONGEST_SECONDS;
+    if times.len() == count && times.iter().all(is_time) { Ok(times) } else { Err(off_protocol()) }
 }

@@ -1,105 +1,264 @@
-//! One worker process, from its start to its end.
+//! One worker process, or the command that reaches one, from its start to its end.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
-use std::os::unix::fs::FileExt;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, ChildStdin, Command, Stdio};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::fmt;
+use std::io::{self, BufReader, Read};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::protocol::{self, Reply, TAG};
-use crate::clock::{Clock, Stop};
+use super::protocol::{BEAT, Reply};
+use super::wire::{self, Attachment, Frame, Frames, TAG};
+use crate::clock::{Clock, POLL, Stop};
+use crate::lock;
 
-const POLL: Duration = Duration::from_millis(10);
-const LAST_WORDS_BYTES: u64 = 400;
+const LAST_WORDS_BYTES: usize = 600;
+/// How long a process may take to end once its input or output has closed.
+const FAREWELL: Duration = Duration::from_secs(2);
+/// SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE and SIGSEGV: what a process brings on itself.
+const FAULT_SIGNALS: [i32; 6] = [4, 5, 6, if cfg!(target_os = "linux") { 7 } else { 10 }, 8, 11];
+
+/// How to start a worker.
+#[derive(Clone)]
+pub(crate) enum Launch {
+    /// A program on this machine, with its arguments.
+    Local(Vec<OsString>),
+    /// A user's shell command.
+    Runner(String),
+}
+
+impl Launch {
+    fn command(&self) -> io::Result<Command> {
+        let mut command;
+        match self {
+            Self::Local(words) => {
+                command = Command::new(words.first().ok_or_else(|| io::Error::other("the command is empty"))?);
+                // Out of reach of the terminal's Ctrl-C.
+                command.args(&words[1..]).process_group(0);
+            }
+            // It stays in the terminal's foreground, where ssh can ask for a passphrase.
+            Self::Runner(line) => {
+                command = Command::new("/bin/sh");
+                command.args(["-c", line]);
+            }
+        }
+        Ok(command)
+    }
+}
+
+impl fmt::Display for Launch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local(words) => write!(f, "the worker `{}`", words.iter().map(|word| word.display()).join(" ")),
+            Self::Runner(line) => write!(f, "the runner `{line}`"),
+        }
+    }
+}
+
+/// What is sent to a worker. It is kept, to be sent again to the next.
+pub(super) struct Message {
+    request: serde_json::Value,
+    attachment: Attachment,
+}
+
+impl Message {
+    pub fn new(request: impl Serialize, attachment: Attachment) -> Arc<Self> {
+        Arc::new(Self { request: serde_json::to_value(request).expect("a request is JSON"), attachment })
+    }
+}
+
+/// A reply and its attachment.
+pub(super) type Answer = (Reply, Vec<u8>);
 
 /// How a worker failed to reply. It is of no more use.
-pub(super) enum Lost {
-    Crashed(String),
-    Hung(String),
+pub(super) struct Lost {
+    pub how: Loss,
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Loss {
+    /// It died of a signal that its own code raised.
+    Faulted,
+    /// It lives, and has been at the request for too long.
+    Overdue,
+    /// It was killed, or its connection broke, or it faulted where we cannot see the signal.
+    Ended,
+    /// Nothing is heard of it, or nothing reaches it.
+    Silent,
+}
+
+/// The end of what the command has printed besides the protocol.
+#[derive(Clone, Default)]
+struct LastWords(Arc<Mutex<Vec<u8>>>);
+
+impl LastWords {
+    fn add(&self, bytes: &[u8]) {
+        let mut words = lock(&self.0);
+        words.extend(bytes);
+        let excess = words.len().saturating_sub(LAST_WORDS_BYTES);
+        words.drain(..excess);
+    }
+
+    fn take(&self) -> String {
+        String::from_utf8_lossy(&std::mem::take(&mut *lock(&self.0))).split_whitespace().join(" ")
+    }
 }
 
 pub(super) struct Process {
     child: Child,
-    /// The worker ends when this closes, so it does not outlive a tuner that is killed.
-    requests: ChildStdin,
-    replies: Receiver<serde_json::Result<Reply>>,
-    errors: File,
+    /// The worker ends when its input closes, so it does not outlive a tuner that is killed.
+    requests: Option<Sender<Arc<Message>>>,
+    frames: Receiver<Result<Frame, String>>,
+    last_words: LastWords,
+    listener: JoinHandle<()>,
+    frames_delivered: u64,
+    /// Whether it owes no reply, and so will end by itself.
+    is_idle: bool,
 }
 
 impl Process {
-    pub fn spawn(command: &[OsString]) -> io::Result<Process> {
-        let (program, arguments) = command.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
-        let errors = tempfile::tempfile()?;
-        let mut child = Command::new(program)
-            .args(arguments)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(errors.try_clone()?)
-            // Out of reach of the terminal's Ctrl-C, which would be recorded as a candidate's crash.
-            .process_group(0)
-            .spawn()?;
-        let (requests, output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
-        let (sender, replies) = mpsc::channel();
+    /// Each stream has a thread, so that a runner that stops reading or writing blocks nothing.
+    pub fn spawn(launch: &Launch) -> io::Result<Process> {
+        let mut child =
+            launch.command()?.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let streams = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+        let ((mut input, output), mut errors) = streams.expect("all three are piped");
+
+        let (requests, outgoing) = mpsc::channel::<Arc<Message>>();
         std::thread::spawn(move || {
-            for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
-                if let Some((_, reply)) = String::from_utf8_lossy(&line).split_once(TAG) {
-                    let _ = sender.send(serde_json::from_str(reply));
+            outgoing.iter().try_for_each(|message| wire::send(&mut input, "", &message.request, &message.attachment))
+        });
+        let (last_words, (incoming, frames)) = (LastWords::default(), mpsc::sync_channel(16));
+        let heard = last_words.clone();
+        std::thread::spawn(move || {
+            Frames::new(BufReader::new(output), TAG).try_for_each(|frame| match frame {
+                Ok(Frame::Noise(line)) => {
+                    heard.add(&line);
+                    Ok(())
                 }
+                frame => incoming.send(frame),
+            })
+        });
+        let heard = last_words.clone();
+        let listener = std::thread::spawn(move || {
+            let mut bytes = [0; LAST_WORDS_BYTES];
+            while let Ok(length @ 1..) = errors.read(&mut bytes) {
+                heard.add(&bytes[..length]);
             }
         });
-        Ok(Process { child, requests, replies, errors })
+        Ok(Process {
+            child,
+            requests: Some(requests),
+            frames,
+            last_words,
+            listener,
+            frames_delivered: 0,
+            is_idle: true,
+        })
     }
 
-    /// Sends a request and waits up to `limit` for its reply.
+    /// The worker may be at the request for `limit`, and may give no sign of progress for `patience`.
     pub fn ask(
         &mut self,
-        request: &impl Serialize,
+        message: &Arc<Message>,
         limit: Duration,
-        clock: Clock,
-    ) -> Result<Result<Reply, Lost>, Stop> {
+        patience: Duration,
+        clock: &Clock,
+    ) -> Result<Result<Answer, Lost>, Stop> {
+        self.is_idle = false;
         // If the worker is gone, the closed channel says so below.
-        let _ = protocol::send(&mut self.requests, "", request);
-        // Counting polls rather than reading the time, a suspended machine makes no candidate look hung.
-        for _ in 0..limit.as_millis().div_ceil(POLL.as_millis()) {
+        let _ = self.requests.as_ref().map(|requests| requests.send(Arc::clone(message)));
+        // Both times are counted, not read from a clock, so that a suspended machine makes nothing look hung.
+        let (mut attachment, mut silence) = (Vec::new(), Duration::ZERO);
+        while silence < patience.max(2 * BEAT) {
             clock.check()?;
-            match self.replies.recv_timeout(POLL) {
-                Ok(reply) => return Ok(reply.map_err(|error| Lost::Crashed(format!("unreadable reply: {error}")))),
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => {
-                    let reason = self.cause_of_death();
-                    // A service manager stops the worker together with the tuner; that is no candidate's fault.
-                    clock.check()?;
-                    return Ok(Err(Lost::Crashed(reason)));
+            let line = match self.frames.recv_timeout(POLL) {
+                Ok(Ok(Frame::Message(line))) => line,
+                Ok(Ok(Frame::Piece(bytes) | Frame::Noise(bytes))) => {
+                    attachment.extend(bytes);
+                    silence = Duration::ZERO;
+                    continue;
                 }
+                Ok(Err(damage)) => return Ok(Err(self.lost(Loss::Ended, format!("its reply is refused: {damage}")))),
+                Err(RecvTimeoutError::Timeout) => {
+                    silence += POLL;
+                    continue;
+                }
+                Err(RecvTimeoutError::Disconnected) => {
+                    let lost = self.death();
+                    // Ctrl-C and a service manager stop the worker together with the tuner.
+                    return clock.check().map(|()| Err(lost));
+                }
+            };
+            match serde_json::from_slice(&line) {
+                Ok(Reply::Alive { busy_beats, .. }) if BEAT * busy_beats.saturating_sub(1) > limit => {
+                    let reason = format!("no result within {:.1} s", limit.as_secs_f64());
+                    return Ok(Err(Lost { how: Loss::Overdue, reason }));
+                }
+                Ok(Reply::Alive { busy_beats, frames_received }) => {
+                    if std::mem::replace(&mut self.frames_delivered, frames_received) != frames_received
+                        || busy_beats > 0
+                    {
+                        silence = Duration::ZERO;
+                    }
+                }
+                Ok(reply) => {
+                    self.last_words.take();
+                    self.is_idle = true;
+                    return Ok(Ok((reply, attachment)));
+                }
+                Err(error) => return Ok(Err(self.lost(Loss::Ended, format!("its reply is damaged ({error})")))),
             }
         }
-        Ok(Err(Lost::Hung(format!("no result within {:.1} s", limit.as_secs_f64()))))
+        Ok(Err(self.lost(Loss::Silent, format!("no answer within {:.0} s", silence.as_secs_f64()))))
     }
 
-    fn cause_of_death(&mut self) -> String {
-        // Its output closes a moment before its status can be read.
-        let status = (0..50).find_map(|_| {
+    /// `what` happened, and what it has printed since its last reply.
+    pub fn with_last_words(&self, what: String) -> String {
+        Some(self.last_words.take())
+            .filter(|words| !words.is_empty())
+            .map_or(what.clone(), |words| format!("{what}: {words}"))
+    }
+
+    fn lost(&self, how: Loss, what: String) -> Lost {
+        Lost { how, reason: self.with_last_words(what) }
+    }
+
+    fn death(&mut self) -> Lost {
+        let Some(status) = self.await_end() else { return self.lost(Loss::Ended, "it closed its output".into()) };
+        // A shell and `srun` give a signal as an exit status.
+        let signal = status.signal().or(status.code().map(|code| code - 128));
+        let how =
+            if signal.is_some_and(|signal| FAULT_SIGNALS.contains(&signal)) { Loss::Faulted } else { Loss::Ended };
+        self.lost(how, status.to_string())
+    }
+
+    /// Its last words may still be on their way when its status can be read.
+    fn await_end(&mut self) -> Option<ExitStatus> {
+        for _ in 0..FAREWELL.div_duration_f64(POLL) as usize {
+            if self.listener.is_finished() && matches!(self.child.try_wait(), Ok(Some(_))) {
+                break;
+            }
             std::thread::sleep(POLL);
-            self.child.try_wait().ok().flatten()
-        });
-        let status = status.map_or("it closed its output".to_owned(), |status| status.to_string());
-        let length = self.errors.metadata().map_or(0, |metadata| metadata.len());
-        let mut tail = vec![0; length.min(LAST_WORDS_BYTES) as usize];
-        if tail.is_empty() || self.errors.read_exact_at(&mut tail, length.saturating_sub(LAST_WORDS_BYTES)).is_err() {
-            return status;
         }
-        format!("{status}: {}", String::from_utf8_lossy(&tail).split_whitespace().join(" "))
+        self.child.try_wait().ok().flatten()
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
+        self.requests = None;
+        // A scheduler counts a job that is killed as failed.
+        if self.is_idle {
+            self.await_end();
+        }
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

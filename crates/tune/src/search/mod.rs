@@ -43,6 +43,8 @@ pub(crate) struct Search {
     tried: HashSet<Point>,
     /// The kernels that those points build.
     kernels: HashSet<u64>,
+    /// Handed out to runners, and not yet observed.
+    in_hand: Vec<Point>,
     /// Fastest first.
     timed: Vec<(f64, Point)>,
     survivors: Vec<Point>,
@@ -58,6 +60,7 @@ impl Search {
             seeds,
             tried: HashSet::new(),
             kernels: HashSet::new(),
+            in_hand: Vec::new(),
             timed: Vec::new(),
             survivors: Vec::new(),
             fruitless: 0,
@@ -66,6 +69,7 @@ impl Search {
 
     /// Notes that `point` has been tried. A later note without a time takes an earlier time back.
     pub fn observe(&mut self, space: &dyn Space, point: Point, seconds: Option<f64>) {
+        self.in_hand.retain(|other| *other != point);
         self.kernels.extend(space.estimate(&point).map(|estimate| estimate.kernel));
         let improved = seconds.is_some_and(|new| self.timed.first().is_none_or(|(best, _)| new < best * REAL_GAIN));
         self.fruitless = if improved { 0 } else { self.fruitless + 1 };
@@ -91,13 +95,32 @@ impl Search {
         self.seeds.iter().filter(|seed| !self.tried.contains(*seed)).unique().cloned().collect()
     }
 
-    /// Up to `count` valid points whose kernels have not been tried; none when the space is used up.
+    pub fn hand_out(&mut self, points: &[Point]) {
+        self.in_hand.extend_from_slice(points);
+    }
+
+    /// Tells whether any of `points` were still in hand.
+    pub fn take_back(&mut self, points: &[Point]) -> bool {
+        self.in_hand.extract_if(.., |point| points.contains(point)).count() > 0
+    }
+
+    pub fn in_hand(&self) -> usize {
+        self.in_hand.len()
+    }
+
+    /// Whether a runner has a seed in hand. Nothing may be proposed until it is back.
+    pub fn awaits_seeds(&self) -> bool {
+        self.in_hand.iter().any(|point| self.seeds.contains(point))
+    }
+
+    /// Up to `count` valid points whose kernels are neither tried nor in hand; none when the space is used up.
     pub fn propose(&mut self, space: &dyn Space, model: &CostModel, count: usize) -> Vec<Point> {
         let seeds = self.untried_seeds();
         if !seeds.is_empty() {
             return seeds.into_iter().take(count).collect();
         }
         let mut batch = Batch { space, taken: self.kernels.clone(), points: Vec::new() };
+        batch.taken.extend(self.in_hand.iter().filter_map(|point| Some(space.estimate(point)?.kernel)));
         if self.strategy == Strategy::Guided {
             self.guide(model, &mut batch, count);
         }
@@ -109,7 +132,7 @@ impl Search {
         let space = batch.space;
         let structures = space.knobs().first().filter(|values| (2..=STRUCTURES).contains(&values.len()));
         let structures = structures.map_or(&[][..], Vec::as_slice);
-        let first_round = self.tried.len() <= self.seeds.len();
+        let first_round = self.tried.len() + self.in_hand.len() <= self.seeds.len();
         if first_round {
             // The analytic model errs differently for each algorithm, so it is not trusted to choose between them.
             for &structure in structures.iter().take(count) {

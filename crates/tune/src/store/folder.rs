@@ -61,7 +61,8 @@ pub(super) fn unseal(store: &Path) -> io::Result<Seal> {
         expected => expected?,
     };
     fs::remove_file(path)?;
-    if expected.is_empty() || !index.exists() {
+    // A seal that was not written whole is none.
+    if !expected.ends_with(b"\n") || !index.exists() {
         return Ok(Seal::Missing);
     }
     Ok(if checksum(&index).is_ok_and(|found| found.as_bytes() == expected) { Seal::Intact } else { Seal::Broken })

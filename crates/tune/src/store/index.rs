@@ -33,6 +33,15 @@ pub(super) enum Damage {
     Other(&'static str),
 }
 
+impl Damage {
+    /// Whether it is the disk that failed the index, by being full or read-only.
+    pub fn is_lack_of_room(&self) -> bool {
+        use std::io::ErrorKind::{FileTooLarge, PermissionDenied, QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+        let kinds = [StorageFull, QuotaExceeded, FileTooLarge, ReadOnlyFilesystem, PermissionDenied];
+        matches!(self, Self::Sled(sled::Error::Io(error)) if kinds.contains(&error.kind()))
+    }
+}
+
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Meta {
     pub applied: Mark,
@@ -97,8 +106,8 @@ impl Index {
         self.values(vec![SUBJECT]).collect()
     }
 
-    pub fn trials(&self, key: &Key) -> Result<Vec<Trial>, Damage> {
-        self.values(prefix(TRIAL, key)).collect()
+    pub fn trials(&self, key: &Key, most: usize) -> Result<Vec<Trial>, Damage> {
+        self.values(prefix(TRIAL, key)).take(most).collect()
     }
 
     pub fn best(&self, key: &Key) -> Result<Option<Trial>, Damage> {
@@ -119,8 +128,9 @@ impl Index {
 }
 
 fn prefix(table: u8, key: &Key) -> Vec<u8> {
-    let Key { hardware, threads, template, template_version, workload } = key;
-    let text = format!("{hardware}\0{threads}\0{template}\0{template_version}\0{workload}");
+    let Key { hardware, threads, emulated, template, template_version, workload } = key;
+    let marked = if *emulated { " emulated" } else { "" };
+    let text = format!("{hardware}\0{threads}{marked}\0{template}\0{template_version}\0{workload}");
     [&[table][..], &xxh3_128(text.as_bytes()).to_be_bytes()].concat()
 }
 

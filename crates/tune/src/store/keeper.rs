@@ -1,6 +1,7 @@
 //! Keeps an index open, sound and level with the journal, and hands it over when another process waits for it.
 
 use std::fs::File;
+use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -61,21 +62,32 @@ impl Keeper {
         Keeper { store: store.to_owned(), journal, index: None, place: None, notices: Vec::new() }
     }
 
-    /// Runs `query` on an index that holds all of the journal. A damaged index is set aside and rebuilt.
+    pub fn folder(&self) -> &Path {
+        &self.store
+    }
+
+    /// Runs `query` on an index that holds all of the journal. A damaged index is set aside and rebuilt, and one that
+    /// has no room to grow is left as it is.
     pub fn query<T>(&mut self, query: impl Fn(&Index) -> Result<T, Damage>) -> Result<T> {
         self.hand_over_if_wanted();
-        let home = self.claim()?;
+        let mut home = self.claim()?;
         let damage = match self.attempt(&home, &query) {
             Ok(answer) => return Ok(answer),
             Err(Failure::Error(error)) => return Err(error),
             Err(Failure::Damage(damage)) => damage,
         };
-        let aside = folder::set_aside(&home)?;
-        self.notices.push(format!(
-            "the index of {} was damaged ({damage}); it is kept as {}, and a new one is built from the journal",
-            self.store.display(),
-            aside.display()
-        ));
+        let store = self.store.display();
+        if damage.is_lack_of_room() {
+            self.notices.push(format!("the index of {store} cannot be written ({damage}); using a temporary one"));
+            self.place = Some(private_place()?);
+            home = self.claim()?;
+        } else {
+            let aside = folder::set_aside(&home)?;
+            self.notices.push(format!(
+                "the index of {store} was damaged ({damage}); it is kept as {}, and a new one is built from the journal",
+                aside.display()
+            ));
+        }
         self.attempt(&home, &query).map_err(|failure| match failure {
             Failure::Error(error) => error,
             Failure::Damage(damage) => Error::Index { path: self.store.clone(), cause: damage.to_string() },
@@ -114,7 +126,7 @@ impl Keeper {
                 )),
             }
         }
-        tempfile::tempdir().map(Place::Private).map_err(file_error("create a folder in", &std::env::temp_dir()))
+        private_place()
     }
 
     fn attempt<T>(&mut self, home: &Path, query: impl Fn(&Index) -> Result<T, Damage>) -> Result<T, Failure> {
@@ -170,7 +182,8 @@ impl Keeper {
     fn refill_journal(&mut self, index: &mut Index) -> Result<(), Failure> {
         for subject in index.subjects()? {
             let record = |trial| Entry::Record(Record { trial, subject: subject.clone() });
-            self.journal.append(&index.trials(&subject.key)?.into_iter().map(record).collect::<Vec<_>>())?;
+            self.journal
+                .append(&index.trials(&subject.key, usize::MAX)?.into_iter().map(record).collect::<Vec<_>>())?;
         }
         self.journal.append(Option::as_slice(&index.meta.last_tuning.clone().map(Entry::Tuning)))?;
         index.apply(Vec::new(), Mark::default())?;
@@ -195,8 +208,13 @@ impl Drop for Keeper {
     }
 }
 
+fn private_place() -> Result<Place> {
+    tempfile::tempdir().map(Place::Private).map_err(file_error("create a folder in", &std::env::temp_dir()))
+}
+
+/// Neither read-only nor full.
 fn is_writable(store: &Path) -> bool {
-    tempfile::tempfile_in(store).is_ok()
+    tempfile::tempfile_in(store).and_then(|mut file| file.write_all(b"?")).is_ok()
 }
 
 /// sled's threads keep its file locked, and may write to it, for a moment after it is dropped.

@@ -7,15 +7,16 @@ mod jsonl;
 mod keeper;
 mod record;
 
-use std::io::{BufRead, Write};
+use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use itertools::Itertools;
 
 use crate::error::{Error, Result, file_error};
+use crate::lock;
 use journal::Entry;
 pub use jsonl::Shipped;
 use keeper::Keeper;
@@ -79,7 +80,7 @@ impl Store {
         let watched = Arc::clone(&keeper);
         let thread = std::thread::spawn(move || {
             while stopped.recv_timeout(WATCH) == Err(mpsc::RecvTimeoutError::Timeout) {
-                watched.lock().unwrap_or_else(PoisonError::into_inner).hand_over_if_wanted();
+                lock(&watched).hand_over_if_wanted();
             }
         });
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
@@ -87,7 +88,7 @@ impl Store {
     }
 
     fn keeper(&self) -> MutexGuard<'_, Keeper> {
-        self.keeper.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.keeper)
     }
 
     fn write(&self, entries: &[Entry]) -> Result<()> {
@@ -115,7 +116,12 @@ impl Store {
 
     /// All trials of `key`.
     pub fn trials(&self, key: &Key) -> Result<Vec<Trial>> {
-        self.keeper().query(|index| index.trials(key))
+        self.leading_trials(key, usize::MAX)
+    }
+
+    /// Those that rule a schedule out come first, and then the best.
+    pub(crate) fn leading_trials(&self, key: &Key, most: usize) -> Result<Vec<Trial>> {
+        self.keeper().query(|index| index.trials(key, most))
     }
 
     pub fn remember_tuning(&self, tuning: LastTuning) -> Result<()> {
@@ -154,12 +160,19 @@ impl Store {
 
     /// Adds exported records: all of them, or none if a line is bad. `file` names the text in errors.
     pub fn import(&self, file: &str, text: impl BufRead) -> Result<Added> {
-        self.add_new([Ok(jsonl::read(file, text)?)])
+        // The text is read twice, so that a file of any size takes little memory, and it may come from a pipe.
+        let folder = self.keeper().folder().to_owned();
+        let mut copy = BufWriter::new(tempfile::tempfile_in(&folder).map_err(file_error("write in", &folder))?);
+        for record in jsonl::read(file, text) {
+            jsonl::write(&record?, &mut copy).map_err(file_error("write in", &folder))?;
+        }
+        copy.rewind().map_err(file_error("write in", &folder))?;
+        self.add_new(jsonl::read(file, BufReader::new(copy.get_ref())))
     }
 
     /// Adds the records of another store.
     pub fn merge(&self, other: &Store) -> Result<Added> {
-        self.add_new(other.subjects()?.iter().map(|subject| other.records(subject, Export::All)))
+        self.add_new(other.subjects()?.iter().map(|subject| other.records(subject, Export::All)).flatten_ok())
     }
 
     /// What the user should hear about recoveries since the last call.
@@ -188,20 +201,19 @@ impl Store {
         Ok(trials.into_iter().map(|trial| Record { trial, subject: subject.clone() }).collect())
     }
 
-    fn add_new(&self, groups: impl IntoIterator<Item = Result<Vec<Record>>>) -> Result<Added> {
+    fn add_new(&self, records: impl Iterator<Item = Result<Record>>) -> Result<Added> {
         /// Few enough that a waiting process soon gets its turn.
         const AT_ONCE: usize = 2048;
         let mut added = Added::default();
-        for group in groups {
-            for records in group?.chunks(AT_ONCE) {
-                let known: Vec<bool> =
-                    self.keeper().query(|index| records.iter().map(|record| index.contains(record)).collect())?;
-                let new = records.iter().zip(known).filter(|(_, known)| !known);
-                let new = new.map(|(record, _)| record.clone()).collect_vec();
-                added.new += new.len();
-                added.known += records.len() - new.len();
-                self.add_all(new)?;
-            }
+        for records in &records.chunks(AT_ONCE) {
+            let records: Vec<Record> = records.try_collect()?;
+            let known: Vec<bool> =
+                self.keeper().query(|index| records.iter().map(|record| index.contains(record)).collect())?;
+            let new = records.iter().zip(known).filter(|(_, known)| !known);
+            let new = new.map(|(record, _)| record.clone()).collect_vec();
+            added.new += new.len();
+            added.known += records.len() - new.len();
+            self.add_all(new)?;
         }
         Ok(added)
     }

@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 pub struct Key {
     pub hardware: String,
     pub threads: usize,
+    /// The hardware was an emulator, whose times say nothing of the real chip.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub emulated: bool,
     pub template: String,
     pub template_version: u32,
     /// The task's canonical text.

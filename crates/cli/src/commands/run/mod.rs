@@ -1,10 +1,10 @@
 //! `rtvm run`.
 
-mod profile;
+pub mod profile;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use itertools::Itertools;
 use rtvm_ir::Tensor;
 
@@ -12,14 +12,16 @@ use self::profile::Profile;
 use crate::inputs::Inputs;
 use crate::loading::Loaded;
 use crate::options::{CompileOptions, RecordOptions, parse_positive};
+use crate::runners::RunnerOption;
 use crate::table::{Table, or_dash};
-use crate::{arrays, picture, terminal};
+use crate::{WrongUsage, arrays, picture, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
   rtvm run resnet18.rtvm --image cat.jpg
   rtvm run model.onnx --inputs in.npz --outputs out.npz
-  rtvm run resnet18.rtvm --profile trace.json";
+  rtvm run resnet18.rtvm --profile trace.json
+  rtvm run model.onnx --inputs in.npz --runner 'ssh board rtvm worker'";
 
 /// Run a model once, on arrays or on a picture
 #[derive(clap::Args)]
@@ -49,21 +51,37 @@ pub struct Run {
     #[arg(long, requires = "profile", conflicts_with = "wide", help_heading = "Profiling")]
     json: bool,
     #[command(flatten)]
+    runner: RunnerOption,
+    #[command(flatten)]
     records: RecordOptions,
     #[command(flatten)]
     options: CompileOptions,
 }
 
 impl Run {
-    pub fn run(self) -> Result<()> {
+    pub fn run(mut self) -> Result<()> {
         self.options.require_samples_for_max_error()?;
         self.profile.iter().flatten().try_for_each(|trace| super::refuse_to_replace(trace, &self.model))?;
+        if self.runner.runner.is_some() && matches!(self.profile, Some(Some(_))) {
+            bail!(WrongUsage("a trace is not written through --runner; give --profile no file, or --json".into()));
+        }
+        let mut remote = self.runner.connect(&self.model, &mut self.options)?;
         let model = Loaded::from_file(&self.model, &self.options, self.records.store())?;
         let inputs = match &self.image {
             Some(file) => picture::as_input(&model, file)?,
             None => Inputs::read_or_seeded(&model, self.inputs.as_deref())?,
         };
-        let outputs = model.run(&inputs.named())?;
+        let wanted = self.profile.is_some();
+        let (outputs, profile) = match &mut remote {
+            None => (model.run(&inputs.named())?, wanted.then(|| Profile::measure(&model, &inputs, self.runs))),
+            Some(remote) => {
+                let run = remote.load(&model, inputs.tensors());
+                let run =
+                    run.map(|run| (run.outputs, wanted.then(|| Profile::remote(&model, &run.plan, remote, self.runs))));
+                remote.take_notices().into_iter().for_each(terminal::notice);
+                run?
+            }
+        };
         model.tell_notices();
 
         let named = model.graph().outputs.iter().map(|output| output.name.as_str()).zip(&outputs).collect_vec();
@@ -71,7 +89,7 @@ impl Run {
             super::refuse_to_replace(file, &self.model)?;
             arrays::write(file, &named)?;
         }
-        let profile = self.profile.as_ref().map(|_| Profile::measure(&model, &inputs, self.runs)).transpose()?;
+        let profile = profile.transpose()?;
         if let Some(Some(file)) = &self.profile {
             profile::write_trace(&model.0, &inputs, self.runs, file)?;
         }

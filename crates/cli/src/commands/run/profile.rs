@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use itertools::Itertools;
 use rtvm::internal;
-use rtvm_ir::Tensor;
-use rtvm_runtime::{Executable, Hardware, Kernel, Model, Plan, PlannedStep};
+use rtvm_runtime::{Hardware, Kernel, Model, Plan, PlannedStep};
+use rtvm_tune::Remote;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -91,12 +91,26 @@ impl Rates {
 impl Profile {
     /// Without a number of `runs`, it takes about a second.
     pub fn measure(model: &Model, inputs: &Inputs, runs: Option<usize>) -> Result<Self> {
-        let (executable, hardware) = (model.prepare_on(inputs.tensors())?, model.hardware());
-        let timed = if hardware.simulated { Vec::new() } else { time_runs(&executable, inputs.tensors(), runs)? };
+        let executable = model.prepare_on(inputs.tensors())?;
+        let mut outputs = executable.new_outputs();
+        Self::of(model, executable.plan(), runs, || {
+            let start = Instant::now();
+            let steps = executable.profile(inputs.tensors(), &mut outputs)?;
+            Ok(Run { whole: start.elapsed(), steps })
+        })
+    }
+
+    /// Of the model that a runner has loaded.
+    pub fn remote(model: &Model, plan: &Plan, remote: &mut Remote, runs: Option<usize>) -> Result<Self> {
+        Self::of(model, plan, runs, || Ok(remote.profile().map(|(whole, steps)| Run { whole, steps })?))
+    }
+
+    fn of(model: &Model, plan: &Plan, runs: Option<usize>, run: impl FnMut() -> Result<Run>) -> Result<Self> {
+        let hardware = model.hardware();
+        let timed = if hardware.simulated { Vec::new() } else { time_runs(run, runs)? };
         let typical = |pick: &dyn Fn(&Run) -> Duration| {
             (!timed.is_empty()).then(|| median(timed.iter().map(|run| pick(run).as_secs_f64())))
         };
-        let plan = executable.plan();
         let runs_of = plan.parts.iter().flat_map(|part| part.steps.clone().map(|_| part.runs)).collect_vec();
         let alike = plan.steps.iter().enumerate().into_group_map_by(|(_, step)| (step.kernel, &step.label));
         let rows = alike.into_values().sorted_by_key(|steps| steps[0].0).map(|steps| {
@@ -221,13 +235,7 @@ struct Run {
     steps: Vec<Duration>,
 }
 
-fn time_runs(executable: &Executable, inputs: &[Tensor], wanted: Option<usize>) -> Result<Vec<Run>> {
-    let mut outputs = executable.new_outputs();
-    let mut run = || -> Result<Run> {
-        let start = Instant::now();
-        let steps = executable.profile(inputs, &mut outputs)?;
-        Ok(Run { whole: start.elapsed(), steps })
-    };
+fn time_runs(mut run: impl FnMut() -> Result<Run>, wanted: Option<usize>) -> Result<Vec<Run>> {
     (0..WARM_UP_RUNS).try_for_each(|_| run().map(drop))?;
     let ([fewest, most], start, mut runs) = (wanted.map_or(RUNS, |runs| [runs; 2]), Instant::now(), Vec::new());
     while runs.len() < fewest || runs.len() < most && start.elapsed() < TIMED_FOR {

@@ -8,14 +8,16 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use rtvm_ir::Precision;
-use rtvm_tune::{End, LastTuning, ModelTimes, Report, Settings, Store, Strategy};
+use rtvm_runtime::Hardware;
+use rtvm_tune::{End, LastTuning, ModelTimes, Report, Runners, Settings, Store, Strategy};
 use serde::{Deserialize, Serialize};
 
 use self::progress::Progress;
 use super::db;
 use crate::calibration::Int8Request;
 use crate::loading::Loaded;
-use crate::options::{CompileOptions, DEFAULT_LOG, SampleOptions, parse_positive};
+use crate::options::{CompileOptions, DEFAULT_LOG, SampleOptions, parse_positive, parse_time};
+use crate::runners::{self, RunnerTimeout};
 use crate::table::{Table, or_dash};
 use crate::terminal::{self, count, time};
 
@@ -23,13 +25,14 @@ const EXAMPLES: &str = "\
 Examples:
   rtvm tune resnet18.onnx --target cpu --log tune.db
   rtvm tune resnet18.onnx --target cuda --precision fp16 --shapes data:32x3x224x224 --budget 5m
+  rtvm tune yolov6n.onnx --runner 'ssh board1 rtvm worker' --runner 'ssh board2 rtvm worker'
 
 Ctrl-C keeps every finished trial, and the same command goes on from there.
 Afterwards, `rtvm compile --apply-best` writes the tuned module.";
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
-/// Search for a model's fastest kernels on this machine
+/// Search for a model's fastest kernels, on this machine or on others
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Tune {
@@ -39,7 +42,7 @@ pub struct Tune {
     #[arg(long, value_name = "STORE", default_value = DEFAULT_LOG)]
     log: PathBuf,
     /// Wall time for the whole command, such as 90s or 5m [default: 120s on a CPU, 300s on a GPU]
-    #[arg(long, value_name = "TIME", value_parser = parse_budget)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     budget: Option<Duration>,
     /// The most new trials
     #[arg(long, value_name = "N", value_parser = parse_positive)]
@@ -50,6 +53,12 @@ pub struct Tune {
     /// For the search's random choices
     #[arg(long, value_name = "N", default_value_t)]
     seed: u64,
+    /// Measure in the worker that this shell command starts, such as 'ssh board rtvm worker'; repeat it to share the
+    /// tuning among identical devices
+    #[arg(long, value_name = "CMD", value_parser = runners::parse_command, help_heading = runners::HEADING)]
+    runner: Vec<String>,
+    #[command(flatten)]
+    timeout: RunnerTimeout,
     #[command(flatten)]
     samples: SampleOptions,
     #[command(flatten)]
@@ -66,6 +75,8 @@ pub struct Remembered {
     pub samples: Option<PathBuf>,
     /// The same request gives the same graph again.
     pub int8: Option<Int8Request>,
+    /// What its runners had. `None` if it ran on this machine.
+    pub elsewhere: Option<Hardware>,
 }
 
 impl Remembered {
@@ -79,11 +90,12 @@ impl Remembered {
 }
 
 impl Tune {
-    pub fn run(self) -> Result<()> {
+    pub fn run(mut self) -> Result<()> {
         self.options.require_samples_for_max_error()?;
         let mut settings = Settings::new(crate::command_line("worker")?);
         (settings.budget, settings.trials) = (self.budget, self.trials);
         (settings.strategy, settings.seed) = (self.strategy, self.seed);
+        settings.runner_timeout = self.timeout.get();
         ctrlc::set_handler(|| {
             // The store survives a kill, so an impatient second Ctrl-C loses nothing either.
             if INTERRUPTED.swap(true, Ordering::Relaxed) {
@@ -91,24 +103,37 @@ impl Tune {
             }
         })?;
 
+        let runners = (!self.runner.is_empty()).then(|| {
+            let (target, threads) = runners::wanted(&self.model, &self.options);
+            Runners::connect(&self.runner, &target, threads, &settings, &INTERRUPTED)
+        });
+        let runners = runners.transpose()?;
+        self.options.elsewhere = runners.as_ref().map(|runners| runners.hardware().clone());
+
         let model = Loaded::from_file(&self.model, &self.options, None)?.sampled(&self.samples)?;
         // What cannot be tuned must not leave a store behind, or become a store's last tuning.
-        model.hardware().require_present()?;
+        if runners.is_none() {
+            model.hardware().require_present()?;
+        }
         model.plan()?;
         model.tell_notices();
         let options = model.options().clone();
         let target = options.target.clone();
         let samples = self.samples.inputs.as_ref().map(std::path::absolute).transpose()?;
         let int8 = Int8Request::of(&self.options)?.filter(|_| options.passes.precision == Precision::Int8);
-        let remembered =
-            Remembered { samples, int8, version: Remembered::VERSION, options, no_records: self.options.no_records };
+        let (no_records, elsewhere) = (self.options.no_records, self.options.elsewhere);
+        let remembered = Remembered { samples, int8, version: Remembered::VERSION, options, no_records, elsewhere };
         let tuning =
             LastTuning { model: std::path::absolute(&self.model)?, target, options: serde_json::to_value(remembered)? };
 
         let report = db::using(Store::open_or_create(&self.log)?, |store| {
             store.remember_tuning(tuning)?;
             let (shipped, mut progress) = (rtvm::internal::shipped_records(&model.0), Progress::new(settings.started));
-            Ok(rtvm_tune::tune(&model, store, shipped, &settings, &INTERRUPTED, &mut |event| progress.show(event))?)
+            let show = &mut |event| progress.show(event);
+            Ok(match runners {
+                Some(runners) => runners.tune(&model, store, shipped, show)?,
+                None => rtvm_tune::tune(&model, store, shipped, &settings, &INTERRUPTED, show)?,
+            })
         })?;
         print(&report)?;
         let log = if self.log == std::path::Path::new(DEFAULT_LOG) {
@@ -156,6 +181,9 @@ fn print(report: &Report) -> Result<()> {
     if report.simulated {
         terminal::result("The device is simulated: candidates were checked, and none was timed")?;
     }
+    if report.emulated {
+        terminal::result("The device is emulated: its times are marked so, and never apply to real hardware")?;
+    }
     report.whole_model.iter().try_for_each(|&ModelTimes { before, after }| {
         terminal::result(format!(
             "Whole model: {} by default, {} tuned ({:.2}x)",
@@ -164,12 +192,4 @@ fn print(report: &Report) -> Result<()> {
             before / after
         ))
     })
-}
-
-/// A bare number is seconds.
-fn parse_budget(text: &str) -> Result<Duration, &'static str> {
-    const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let budget = seconds.or_else(|| humantime::parse_duration(text).ok());
-    budget.filter(|budget| !budget.is_zero() && *budget <= LONGEST).ok_or("expected a time such as 90s, 5m or 1h30m")
 }

@@ -26,11 +26,14 @@ impl Progress {
 
     pub fn show(&mut self, event: Event) {
         match event {
-            Event::Started { hardware, threads, tasks, earlier_trials, budget } => {
+            Event::Started { hardware, threads, runners, tasks, earlier_trials, budget } => {
                 let threads = if threads > 1 { format!(" with {threads} threads") } else { String::new() };
+                let hardware = if runners > 1 { format!("{runners} runners of {hardware}") } else { hardware };
                 let (tasks, earlier) = (count(tasks, "task"), count(earlier_trials, "earlier trial"));
                 let limit = humantime::format_duration(budget);
-                terminal::progress(format!("Tuning {tasks} on {hardware}{threads} for up to {limit}, after {earlier}"));
+                terminal::progress(one_line(format!(
+                    "Tuning {tasks} on {hardware}{threads} for up to {limit}, after {earlier}"
+                )));
                 if std::io::stderr().is_terminal() {
                     self.bar = live_bar(self.started, budget);
                 }
