@@ -15,7 +15,7 @@ mod space;
 mod steps;
 mod view;
 
-pub use cpu::peak_probe;
+pub use cpu::{CONTRACTION_TERMS, peak_probe};
 pub use lowered::{Lowered, Role};
 pub use packing::{Packing, Part};
 pub use samples::samples;

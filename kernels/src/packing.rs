@@ -73,6 +73,15 @@ impl Packing {
         Packing { integers, ..self }
     }
 
+    /// From a packing that ends with filters and then their channels: each vector of filters has its channels in turn.
+    pub(crate) fn in_planes(mut self, lanes: usize) -> Packing {
+        let at = self.axes.len() - 2;
+        let filters = self.axes[at];
+        self.axes[at] = PackedAxis { extent: filters.extent / lanes, step: filters.step * lanes, ..filters };
+        self.axes.push(PackedAxis { extent: lanes, ..filters });
+        self
+    }
+
     pub fn storage(&self) -> DType {
         self.integers.unwrap_or(self.precision.storage())
     }

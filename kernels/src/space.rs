@@ -66,7 +66,7 @@ pub(crate) trait Template: Send + Sync {
     fn knobs(&self) -> Vec<Knob>;
 
     /// The knobs that decide how constants are packed.
-    fn packing_knobs(&self) -> &'static [&'static str] {
+    fn packing_knobs(&self) -> &[&'static str] {
         &[]
     }
 

@@ -23,6 +23,8 @@ const FIRST_OUTPUT: usize = 10;
 struct Program {
     random: StdRng,
     lanes: usize,
+    /// Whether integers may be loaded from narrower ones, and multiplied.
+    by_channel: bool,
     /// In the outermost body.
     statements: usize,
     buffers: Vec<BufferId>,
@@ -120,8 +122,17 @@ impl Program {
 
     fn integer_expression(&mut self, b: &mut Builder) -> Expr {
         let [x, y, z] = [(); 3].map(|()| self.integer());
-        match self.random.random_range(0..8) {
+        match self.random.random_range(0..if self.by_channel { 12 } else { 8 }) {
             0..2 => Expr::Load(self.access(b, WORDS, &[1, 1, 0, 3])),
+            8 => Expr::Fma(x, y, z),
+            9.. => {
+                let [left, right] = [&[0, 0, 0, 1][..], &[1, 1, 0, 3]].map(|strides| {
+                    let buffer = self.random.random_range(3..6);
+                    let access = self.access(b, buffer, strides);
+                    b.load(Type::i32(self.lanes), access)
+                });
+                Expr::Fma(left, right, z)
+            }
             2 => Expr::Binary(self.pick(&[BinaryOp::Add, BinaryOp::Sub]), x, y),
             3 => Expr::Scale(x, self.pick(&[1, 4, -3, 24, i32::MIN])),
             4..6 => Expr::AddPairProducts(x, y, z),
@@ -192,6 +203,8 @@ impl Program {
 }
 
 pub fn random_kernel(seed: u64, cpu: &Cpu) -> Kernel {
+    // On RISC-V a vector may be a group of one, two or four registers.
+    let cpu = &Cpu { lanes: cpu.lanes << if matches!(cpu.isa, Isa::Rvv { .. }) { seed % 3 } else { 0 }, ..cpu.clone() };
     let mut b = Builder::new("random", ITEMS, 1);
     let buffer = |(argument, element)| {
         b.buffer(
@@ -205,6 +218,7 @@ pub fn random_kernel(seed: u64, cpu: &Cpu) -> Kernel {
     let mut program = Program {
         random: StdRng::seed_from_u64(seed),
         lanes: cpu.lanes,
+        by_channel: cpu.isa.multiplies_by_channel(),
         statements: 4 * cpu.vector_registers,
         indices: vec![b.item(), b.extent(9)],
         vectors: vec![b.load(Type::f32(cpu.lanes), buffers[0].at(0))],

@@ -1,4 +1,6 @@
 //! The back ends.
 
+mod arm;
 mod differential;
+mod riscv;
 mod x86;

@@ -29,7 +29,22 @@ pub fn instruction_sets() -> Vec<Isa> {
     ])
 }
 
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+#[cfg(target_arch = "riscv64")]
+#[allow(unsafe_code)]
+pub fn instruction_sets() -> Vec<Isa> {
+    let mut bytes = 0usize;
+    // SAFETY: `getauxval` has no preconditions, and a core with vectors has the register `vlenb`.
+    unsafe {
+        if libc::getauxval(libc::AT_HWCAP) >> (b'v' - b'a') & 1 == 1 {
+            std::arch::asm!("csrr {}, 0xc22", out(reg) bytes);
+        }
+    }
+    let zvfh =
+        std::fs::read_to_string("/proc/cpuinfo").is_ok_and(|text| text.split(['_', '\n']).any(|at| at == "zvfh"));
+    present([(Isa::Rvv { vlen: 8 * bytes, zvfh }, bytes > 0), (Isa::Rv64, bytes == 0)])
+}
+
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64")))]
 pub fn instruction_sets() -> Vec<Isa> {
     present([])
 }

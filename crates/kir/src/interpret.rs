@@ -187,6 +187,9 @@ impl Machine<'_> {
     fn integer_lane(&self, thread: usize, lane: usize, value: &Expr) -> Result<f32, Fault> {
         let of = |var| self.lane(thread, var, lane).to_bits().cast_signed();
         let result = match *value {
+            Expr::Load(ref access) if self.kernel.buffer(access.buffer).element == Scalar::U8 => {
+                self.load(thread, access, lane)? as i32
+            }
             Expr::Load(ref access) => self.read(thread, access, lane)?.map_or(0, integer) as i32,
             Expr::Binary(BinaryOp::Add, a, b) => of(a).wrapping_add(of(b)),
             Expr::Binary(_, a, b) => of(a).wrapping_sub(of(b)),

@@ -18,7 +18,8 @@ pub enum Scalar {
     I8,
     I16,
     /// Also a type of variables. Such a variable is loaded and stored bit for bit, from any buffer of 32-bit elements.
-    /// It takes `Add`, `Sub` and (on a GPU) `Fma`, which wrap, and the constant zero.
+    /// It takes `Add`, `Sub` and (on a GPU or RISC-V) `Fma`, which wrap, and the constant zero. On RISC-V it may also be
+    /// loaded from narrower integers.
     I32,
     I64,
 }

@@ -57,6 +57,11 @@ impl Isa {
         }
     }
 
+    /// Whether it has no products of pairs or quads, and multiplies integers one channel at a time instead.
+    pub fn multiplies_by_channel(self) -> bool {
+        matches!(self, Isa::Rvv { .. } | Isa::Rv64)
+    }
+
     /// As [`std::env::consts::ARCH`] spells it.
     pub fn architecture(self) -> &'static str {
         match self {
@@ -148,7 +153,15 @@ impl Cpu {
                 Cpu { lanes: 4, vector_registers: 32, l1: 64 << 10, l3: 2 << 20, cycles_per_second: 2.4e9, ..avx2 }
             }
             Isa::Rvv { vlen, .. } => Cpu { lanes: vlen / 32, ..x60 },
-            Isa::Rv64 => Cpu { lanes: 1, ..x60 },
+            // A vector is four scalar registers, and takes four cycles.
+            Isa::Rv64 => Cpu {
+                lanes: 4,
+                vector_registers: 7,
+                fma_latency: 2,
+                cycles_per_second: x60.cycles_per_second / 4.0,
+                memory_bytes_per_cycle: x60.memory_bytes_per_cycle * 4.0,
+                ..x60
+            },
         }
     }
 }

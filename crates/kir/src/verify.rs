@@ -93,7 +93,9 @@ impl Verifier<'_> {
         ensure(gives_index == (ty == Type::INDEX), || format!("{expr:?} does not give {ty}"))?;
         let suits_integers = match expr {
             Expr::Load(access) => {
-                self.buffer(access.buffer).is_ok() && self.kernel.buffer(access.buffer).element.bytes() == 4
+                use Scalar::{F32, I8, I16, I32, U8};
+                self.buffer(access.buffer).is_ok()
+                    && matches!(self.kernel.buffer(access.buffer).element, F32 | I32 | I16 | I8 | U8)
             }
             Expr::Constant(value) => value.to_bits() == 0,
             Expr::Binary(op, ..) => matches!(op, BinaryOp::Add | BinaryOp::Sub),

@@ -5,6 +5,8 @@ mod chain;
 mod contraction;
 mod cost;
 mod elementwise;
+mod grouping;
+mod neon;
 mod probe;
 mod reduce;
 mod rows;
@@ -12,10 +14,11 @@ mod thin;
 mod tile;
 mod window;
 
+pub use contraction::TERMS as CONTRACTION_TERMS;
 pub use probe::peak_probe;
 
 use rtvm_ir::{Graph, Layout, Node, Op, PoolKind, Precision, Task};
-use rtvm_kir::Cpu;
+use rtvm_kir::{Cpu, Isa};
 
 use crate::space::{Invalid, Template, require};
 use crate::{gather, steps};
@@ -72,6 +75,14 @@ pub(crate) fn rereads_input(graph: &Graph, node: &Node) -> bool {
 }
 
 pub(crate) fn template(task: &Task, cpu: &Cpu) -> Result<Box<dyn Template>, Invalid> {
+    match cpu.isa {
+        // Each link of a chain has a group of its own.
+        Isa::Rvv { .. } if !task.is_chain() => Ok(Box::new(grouping::Grouped::new(task, cpu, of_one_width)?)),
+        _ => of_one_width(task, cpu),
+    }
+}
+
+fn of_one_width(task: &Task, cpu: &Cpu) -> Result<Box<dyn Template>, Invalid> {
     let as_typed = task.operands().all(|(value, operand)| operand.storage == task.graph.ty(value).dtype);
     let stores_sums =
         task.anchor().is_some_and(|anchor| anchor.is_integer_contraction() && anchor.output() == task.result());

@@ -39,17 +39,24 @@ pub struct Tile {
     ty: Type,
     vectors: usize,
     sums: Vec<Var>,
+    by_channel: bool,
 }
 
 impl Tile {
     /// Besides the sums, the smaller operand is held in registers while the other passes through one.
     pub fn fits(cpu: &Cpu, products: Products, rows: usize, vectors: usize) -> bool {
-        let spare = usize::from(products != Products::Floats && !cpu.isa.has_dot_products());
+        let spare = match cpu.isa {
+            rtvm_kir::Isa::Neon(dot) => super::neon::spare_registers(dot, products, rows, vectors),
+            isa => usize::from(products != Products::Floats && !isa.has_dot_products()),
+        };
         rows * vectors + rows.min(vectors) + spare < cpu.vector_registers
     }
 
     /// The cycles of one [`Tile::step`] with its operands in the first cache.
     pub fn step_cycles(cpu: &Cpu, rows: usize, vectors: usize) -> f64 {
+        if let Some(cycles) = super::grouping::step_cycles(cpu, rows, vectors) {
+            return cycles;
+        }
         let multiplies = (rows * vectors) as f64 / cpu.fmas_per_cycle as f64;
         let loads = (rows + vectors) as f64 / cpu.loads_per_cycle as f64;
         let latency = cpu.fma_latency as f64;
@@ -59,7 +66,13 @@ impl Tile {
 
     pub fn zeros(b: &mut Builder, products: Products, lanes: usize, rows: usize, vectors: usize) -> Tile {
         let ty = Type { scalar: products.sums(), lanes };
-        Tile { products, ty, vectors, sums: (0..rows * vectors).map(|_| b.constant(ty, 0.0)).collect() }
+        let sums = (0..rows * vectors).map(|_| b.constant(ty, 0.0)).collect();
+        Tile { products, ty, vectors, sums, by_channel: false }
+    }
+
+    /// If set, a step takes its channels one at a time, and the memory of each vector holds one channel after another.
+    pub fn by_channel(self, by_channel: bool) -> Tile {
+        Tile { by_channel, ..self }
     }
 
     /// Each sum with its row and its vector's number, a vector's rows together.
@@ -89,7 +102,28 @@ impl Tile {
         number: impl Fn(usize) -> Access,
         vector: impl Fn(usize) -> Access,
     ) {
+        if !self.by_channel || rows.is_empty() {
+            return self.outer_product(b, rows, number, vector);
+        }
+        let (channels, element) = (self.products.channels(), self.products.element());
+        let numbers = b.alias(number(rows.start).buffer, element);
+        let vectors = b.alias(vector(0).buffer, if element == Scalar::U8 { Scalar::I8 } else { element });
+        for channel in 0..channels {
+            let number = |row| numbers.at(number(row).index * channels + channel);
+            let vector = |at| vectors.at(vector(at).index * channels + channel * self.ty.lanes);
+            self.outer_product(b, rows.clone(), number, vector);
+        }
+    }
+
+    fn outer_product(
+        &self,
+        b: &mut Builder,
+        rows: Range<usize>,
+        number: impl Fn(usize) -> Access,
+        vector: impl Fn(usize) -> Access,
+    ) {
         let multiply_add = match self.products {
+            _ if self.by_channel => Expr::Fma,
             Products::Floats => Expr::Fma,
             Products::Pairs => Expr::AddPairProducts,
             Products::Quads => Expr::AddQuadProducts,

@@ -14,10 +14,10 @@ pub struct Allocation {
 
 /// Positions count two to an instruction: operands are read at the first and the result is written at the second.
 #[derive(Clone, Copy)]
-struct Interval {
-    register: Register,
-    start: u32,
-    end: u32,
+pub struct Interval {
+    pub register: Register,
+    pub start: u32,
+    pub end: u32,
     weight: f32,
 }
 
@@ -34,7 +34,11 @@ impl Interval {
 }
 
 /// `available` counts the machine's registers by [`Class`]; `temporaries` says how many an instruction's encoding needs.
-pub fn allocate(program: &mut Program, available: [usize; 2], temporaries: &dyn Fn(&Op) -> usize) -> Allocation {
+pub fn allocate<const CLASSES: usize>(
+    program: &mut Program,
+    available: [usize; CLASSES],
+    temporaries: &dyn Fn(&Op) -> usize,
+) -> Allocation {
     for at in 0..program.instructions.len() {
         for _ in 0..temporaries(&program.instructions[at].op) {
             let temporary = program.register(Class::Vector);
@@ -45,7 +49,7 @@ pub fn allocate(program: &mut Program, available: [usize; 2], temporaries: &dyn 
     let mut stack_slots = 0;
     loop {
         let intervals = intervals(program);
-        let spilled = choose_spills(program, &intervals, available, first_reload);
+        let spilled = choose_spills(program, &intervals, &available, first_reload);
         if spilled.is_empty() {
             return Allocation { numbers: colour(program, &intervals), stack_slots };
         }
@@ -55,7 +59,7 @@ pub fn allocate(program: &mut Program, available: [usize; 2], temporaries: &dyn 
 }
 
 /// The interval of each register that is used, sorted by start.
-fn intervals(program: &Program) -> Vec<Interval> {
+pub fn intervals(program: &Program) -> Vec<Interval> {
     let mut loop_ends = vec![0; program.labels as usize];
     for (instruction, at) in program.instructions.iter().zip(0..) {
         if let Op::JumpIfLess(label, _) = instruction.op {
@@ -116,9 +120,9 @@ impl Sweep {
     }
 }
 
-fn choose_spills(program: &Program, intervals: &[Interval], available: [usize; 2], first_reload: u32) -> Vec<Interval> {
+fn choose_spills(program: &Program, intervals: &[Interval], available: &[usize], first_reload: u32) -> Vec<Interval> {
     let mut spilled = vec![];
-    let mut live: [Vec<Interval>; 2] = Default::default();
+    let mut live: [Vec<Interval>; 3] = Default::default();
     for interval in intervals {
         let class = program.class_of(interval.register) as usize;
         let live = &mut live[class];
@@ -183,7 +187,7 @@ fn rewrite(program: &mut Program, slots: &[Option<usize>]) {
 
 fn colour(program: &Program, intervals: &[Interval]) -> Vec<u8> {
     let mut numbers = vec![0; program.classes.len()];
-    let mut ends: [Vec<u32>; 2] = Default::default();
+    let mut ends: [Vec<u32>; 3] = Default::default();
     for interval in intervals {
         let ends = &mut ends[program.class_of(interval.register) as usize];
         numbers[interval.register.0 as usize] = first_free(ends, interval) as u8;

@@ -162,10 +162,9 @@ impl Lowering<'_> {
     fn access(&mut self, access: &Access, result: Option<Register>, value: Option<Register>) -> Result<(), Error> {
         let var = Var(result.or(value).expect("an access has a variable").0);
         // Integer vectors move bit for bit, as floats do.
-        let element = if self.kernel.type_of(var).scalar == Scalar::I32 {
-            Scalar::F32
-        } else {
-            self.kernel.buffer(access.buffer).element
+        let element = match (self.kernel.type_of(var).scalar, self.kernel.buffer(access.buffer).element) {
+            (Scalar::I32, Scalar::I32) => Scalar::F32,
+            (_, element) => element,
         };
         let size = element.bytes() as i64;
         let mut operands = Registers::of([self.pointer(access.buffer, access.index.terms())].into_iter().chain(value));

@@ -8,6 +8,8 @@ use rtvm_kir::{BinaryOp, Comparison, IndexOp, Scalar, UnaryOp};
 pub enum Class {
     Integer,
     Vector,
+    /// One lane, on a machine whose vector instructions take scalars.
+    Float,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +88,8 @@ pub enum Op {
     ToFloat,
     Select(Comparison),
     AcrossLanes(BinaryOp),
+    Neon(super::arm::Selected),
+    Riscv(super::riscv::Special),
 
     Label(Label),
     /// A label that a later branch comes back to.

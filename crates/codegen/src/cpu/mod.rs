@@ -2,8 +2,10 @@
 //! belongs to one instruction set.
 
 mod allocate;
+mod arm;
 mod lower;
 mod machine;
+mod riscv;
 mod x86;
 
 use rtvm_kir::{Cpu, Isa, Kernel};
@@ -28,19 +30,22 @@ impl Code {
         let instructions = &self.bytes[..self.instructions_end];
         match self.isa {
             Isa::Avx2 | Isa::AvxVnni | Isa::Avx512Vnni | Isa::Avx512 { .. } => x86::disassemble(instructions),
-            Isa::Neon(_) => String::new(),
-            Isa::Rvv { .. } | Isa::Rv64 => String::new(),
+            Isa::Neon(_) => arm::disassemble(instructions),
+            Isa::Rvv { .. } | Isa::Rv64 => riscv::disassemble(instructions),
         }
     }
 }
 
 pub fn compile(kernel: &Kernel, cpu: &Cpu) -> Result<Code, Error> {
     rtvm_kir::verify(kernel)?;
-    let mut program = lower::lower(kernel, cpu.lanes)?;
-    program.share_constants();
+    let lowered = || {
+        let mut program = lower::lower(kernel, cpu.lanes)?;
+        program.share_constants();
+        Ok::<_, Error>(program)
+    };
     match cpu.isa {
-        Isa::Avx2 | Isa::AvxVnni | Isa::Avx512Vnni | Isa::Avx512 { .. } => x86::compile(program, cpu),
-        Isa::Neon(_) => Err(Error::Unsupported("NEON".into())),
-        Isa::Rvv { .. } | Isa::Rv64 => Err(Error::Unsupported("RISC-V".into())),
+        Isa::Avx2 | Isa::AvxVnni | Isa::Avx512Vnni | Isa::Avx512 { .. } => x86::compile(lowered()?, cpu),
+        Isa::Neon(dot) => arm::compile(lowered()?, dot),
+        Isa::Rvv { .. } | Isa::Rv64 => riscv::compile(kernel, cpu),
     }
 }

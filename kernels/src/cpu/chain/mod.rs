@@ -36,6 +36,7 @@ pub struct Chain {
     /// How many links, from the first, can take a few channels at a time: none, or two or more.
     head: usize,
     link_knobs: Vec<Vec<Knob>>,
+    packing_knobs: Vec<&'static str>,
 }
 
 /// How a schedule cuts the chain.
@@ -91,7 +92,8 @@ impl Chain {
         };
         let kept = anchors().skip(1).take_while(keeps_channels).count();
         let head = if kept > 0 { kept + 1 } else { 0 };
-        let mut chain = Chain { cpu: cpu.clone(), links, axis, has_channels, windows, head, link_knobs: vec![] };
+        let (link_knobs, packing_knobs) = (vec![], vec!["joined", "channels", "block"]);
+        let mut chain = Chain { cpu: cpu.clone(), links, axis, has_channels, windows, head, link_knobs, packing_knobs };
         let knobs = |part: &Part| {
             // A strip's rows cut into other tiles than the image's.
             let any_width = |knob: Knob| match knob.name {
@@ -100,7 +102,10 @@ impl Chain {
             };
             part.template.knobs().iter().cloned().map(any_width).collect()
         };
-        chain.link_knobs = chain.parts(chain.apart())?.iter().map(|parts| knobs(&parts[0])).collect();
+        for (ordinal, parts) in ORDINALS.iter().zip(chain.parts(chain.apart())?) {
+            chain.link_knobs.push(knobs(&parts[0]));
+            chain.packing_knobs.extend(parts[0].template.packing_knobs().iter().map(|knob| named(ordinal, knob)));
+        }
         Ok(chain)
     }
 
@@ -267,18 +272,8 @@ impl Template for Chain {
         own.into_iter().chain(links).collect()
     }
 
-    fn packing_knobs(&self) -> &'static [&'static str] {
-        &[
-            "joined",
-            "channels",
-            "block",
-            "first_winograd",
-            "first_vectors",
-            "second_winograd",
-            "second_vectors",
-            "third_winograd",
-            "third_vectors",
-        ]
+    fn packing_knobs(&self) -> &[&'static str] {
+        &self.packing_knobs
     }
 
     /// There are too many knobs to try each value of. A guess picks the cuts, and the links bring their own defaults.

@@ -272,7 +272,7 @@ impl Writer<'_> {
 
     fn sum_offsets(&self, b: &mut Builder, chunk: &Chunk, zero_point: BufferId, offsets: BufferId) {
         let lanes = self.problem.cpu.lanes;
-        let tile = Tile::zeros(b, self.problem.products, lanes, 1, chunk.filters.div_ceil(lanes));
+        let tile = self.problem.zeros(b, 1, chunk.filters.div_ceil(lanes));
         let place = |_, vector: usize| offsets.at(vector * lanes);
         b.when(chunk.number.at_least(1), |b| tile.resume(b, place));
         b.repeat(self.chunk_len() / self.width, |b, step| {
@@ -325,14 +325,15 @@ impl Writer<'_> {
                     let loaded = weights.load(b, &self.place(chunk, vector, &[&[channel], &at[2..]].concat()));
                     b.set(value, Expr::Copy(loaded));
                 });
-                b.store(by_channel.at((&start + vector * lanes) * pair + half).strided(pair), value);
+                let (offset, stride) = if problem.by_channel() { (half * lanes, 1) } else { (half, pair) };
+                b.store(by_channel.at((&start + vector * lanes) * pair + offset).strided(stride), value);
             }
         });
     }
 
     fn tile(&self, b: &mut Builder, chunk: &Chunk, spot: &Spot) {
         let (problem, lanes) = (self.problem, self.problem.cpu.lanes);
-        let tile = Tile::zeros(b, problem.products, lanes, spot.stretch.width, chunk.filters.div_ceil(lanes));
+        let tile = problem.zeros(b, spot.stretch.width, chunk.filters.div_ceil(lanes));
         let partial = |buffer: BufferId, pixel: usize, vector: usize| {
             buffer.at((&spot.number * self.cut.row.widest + pixel) * self.width + vector * lanes)
         };

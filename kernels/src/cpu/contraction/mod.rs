@@ -17,6 +17,7 @@ use std::sync::OnceLock;
 use rtvm_ir::{DType, Node, Op, Operand, Precision, Task, WindowAxis};
 use rtvm_kir::{Cpu, gcd};
 
+pub use self::model::TERMS;
 use self::patch::PatchAxis;
 use super::rows::{self, Row};
 use super::tile::{Products, Tile};

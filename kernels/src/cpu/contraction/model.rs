@@ -7,6 +7,21 @@ use crate::cpu::tile::{Products, Tile};
 
 pub const MOST_LOCAL_BYTES: f64 = (64 << 20) as f64;
 
+/// The first features of an estimate are the shares that these have in it. Each comes with how much more it weighs than
+/// counting says, as `benches/fit.rs` found it from measured trials.
+pub const TERMS: [(&str, f64); 10] = [
+    ("arithmetic", 0.0),
+    ("overhead", 0.0),
+    ("streamed weights", 0.0),
+    ("reread weights", 0.0),
+    ("reread input", 0.0),
+    ("partial sums", 0.0),
+    ("staging", 0.0),
+    ("cold weights", 0.0),
+    ("hidden by prefetching", 0.0),
+    ("moved between cores", 0.0),
+];
+
 /// What a schedule costs, summed over all work items.
 pub struct Breakdown {
     /// Cycles of the register tiles' steps, with everything in the first cache.
@@ -48,7 +63,6 @@ impl Breakdown {
         let cold = self.weight_bytes * readers / bandwidth;
         let meanwhile = (busy - self.staging) * readers / self.pixel_pieces;
         let hidden = cold.min(meanwhile) * if setting.prefetch_weights { 0.85 } else { 0.3 };
-        // Streamed weights also push all else out of the caches, so of two like schedules the smaller wins.
         // Neighbours divide a tensor between threads by pixels. Dividing it by filters moves it between their caches.
         let sharers = (cpu.threads as f64 / readers).clamp(1.0, self.filter_pieces / problem.groups as f64);
         let [read, written] =
@@ -56,10 +70,11 @@ impl Breakdown {
         let moved = (read * (sharers - 1.0) + written * (1.0 - sharers.recip())) * 4.0 / problem.step_channels() as f64;
         let shared = moved * cost::MOVED_BYTE_CYCLES * if setting.prefetch_data { 1.0 } else { 1.6 }
             + if setting.prefetch_data { 0.0 } else { (read + written) * 0.3 };
+        // Streamed weights also push all else out of the caches, so of two like schedules the smaller wins.
         let work = busy + 1.15 * cold - hidden + shared;
 
         let items = self.filter_pieces * self.pixel_pieces;
-        let shares = [
+        let terms = [
             self.arithmetic,
             self.overhead,
             self.streamed_weights,
@@ -71,6 +86,9 @@ impl Breakdown {
             hidden,
             shared,
         ];
+        let shares = terms.map(|cycles| cycles / work);
+        let work =
+            work * shares.iter().zip(TERMS).map(|(share, (_, correction))| share * correction).sum::<f64>().exp();
         let sizes = [work, self.item_tiles, items, self.largest_share, self.unrolled_multiplies];
         let flags = [setting.filters_first, setting.prefetch_weights, setting.prefetch_data].map(f64::from);
         let window = [
@@ -80,8 +98,7 @@ impl Breakdown {
             setting.winograd,
             setting.streams,
         ];
-        let features =
-            [&shares.map(|cycles| cycles / work)[..], &sizes, &flags, &self.footprints, &window.map(|n| n as f64)];
+        let features = [&shares[..], &sizes, &flags, &self.footprints, &window.map(|n| n as f64)];
         cost::estimate(cpu, cost::stage_cycles(cpu, work, items as usize, self.largest_share), &features.concat())
     }
 }
@@ -96,8 +113,14 @@ impl Contraction {
     /// The cycles of one step of a tile. Without dot products, each of its sums takes two or three instructions.
     pub(super) fn step_cycles(&self, rows: usize, vectors: usize) -> f64 {
         let slowdown = match self.products {
+            _ if let rtvm_kir::Isa::Neon(dot) = self.cpu.isa => {
+                crate::cpu::neon::slowdown(dot, self.products, rows, vectors)
+            }
             _ if self.cpu.isa.has_dot_products() => 1.0,
             Products::Floats => 1.0,
+            // Each vector of bytes is first widened, which takes as long as one more row.
+            Products::Quads if self.by_channel() => 4.0 * (rows + 1) as f64 / rows as f64,
+            Products::Pairs if self.by_channel() => 2.0,
             Products::Pairs => 1.25,
             Products::Quads => 2.0,
         };

@@ -9,7 +9,7 @@ use rtvm_ir::{DType, Node, Task};
 use rtvm_kir::{BinaryOp, BufferId, Builder, Expr, Mask, Scalar, Type, Var};
 
 use super::{Contraction, winograd};
-use crate::cpu::tile::Products;
+use crate::cpu::tile::{Products, Tile};
 use crate::fused::Fused;
 use crate::lowered::Arguments;
 use crate::steps::number;
@@ -36,7 +36,8 @@ impl Contraction {
         let shift = if task.graph.ty(anchor.inputs[0]).dtype == DType::I8 { 128.0 } else { 0.0 };
         let has_offset = number(&task.graph, anchor.inputs[2]) != Some(-shift);
         let is_padded = self.axes.iter().any(|axis| axis.pad_begin + axis.pad_end > 0);
-        let is_better = self.cpu.isa.has_dot_products() || task.inputs[weights].narrow && !winograd::applies(self);
+        let is_exact = task.inputs[weights].narrow || self.by_channel();
+        let is_better = self.cpu.isa.has_dot_products() || is_exact && !winograd::applies(self);
         if is_better && !(has_offset && is_padded) {
             (self.products, self.shift, self.has_offset) = (Products::Quads, shift as f32, has_offset);
         }
@@ -76,6 +77,15 @@ impl Contraction {
         self.zero_point.is_some()
     }
 
+    /// See [`Tile::by_channel`].
+    pub(super) fn by_channel(&self) -> bool {
+        self.is_integer() && self.cpu.isa.multiplies_by_channel()
+    }
+
+    pub(super) fn zeros(&self, b: &mut Builder, rows: usize, vectors: usize) -> Tile {
+        Tile::zeros(b, self.products, self.cpu.lanes, rows, vectors).by_channel(self.by_channel())
+    }
+
     /// The type of a tile's sums, and of its operands as it loads them.
     pub(super) fn sum_type(&self) -> Type {
         Type { scalar: self.products.sums(), lanes: self.cpu.lanes }
@@ -102,6 +112,7 @@ impl Contraction {
         let input = self.constant_weights.expect("only constants are packed");
         let integers =
             self.is_integer().then_some(if self.products == Products::Quads { DType::I8 } else { DType::I16 });
+        let packing = if self.by_channel() { packing.in_planes(self.cpu.lanes) } else { packing };
         let buffer = arguments.buffer(b, Role::Packed { input, packing: packing.of_integers(integers) });
         if self.is_integer() { b.alias(buffer, Scalar::I32) } else { buffer }
     }

@@ -11,7 +11,7 @@ use super::patch::PatchAxis;
 use super::{Contraction, Setting};
 use crate::cpu::INTERLEAVED;
 use crate::cpu::rows::{self, Row};
-use crate::cpu::tile::{Products, Stream, Tile};
+use crate::cpu::tile::{Products, Stream};
 use crate::fused::Fused;
 use crate::lowered::Arguments;
 use crate::packing::SourceAxis;
@@ -275,7 +275,7 @@ impl Writer<'_> {
             };
             self.cut.groups.for_each_tile(b, &self.groups, |b, stretch, group, _| {
                 let group = group - &self.groups.0;
-                let tile = Tile::zeros(b, self.problem.products, lanes, stretch.width, vectors);
+                let tile = self.problem.zeros(b, stretch.width, vectors);
                 let product = |patch: usize, vector: usize| {
                     self.products.at(self.product_at(&group, &patch.into(), position) + vector * lanes)
                 };

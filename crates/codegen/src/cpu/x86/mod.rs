@@ -136,7 +136,7 @@ impl Encoder {
             let number = allocation.numbers[register.0 as usize];
             match program.class_of(register) {
                 Class::Integer => INTEGERS[usize::from(number)],
-                Class::Vector => first_vector + u32::from(number),
+                Class::Vector | Class::Float => first_vector + u32::from(number),
             }
         };
         let mut waiting = Option::None;
@@ -224,6 +224,7 @@ impl Encoder {
                 self.assembler.jump(Jl_rel32_64, self.labels[label.0 as usize]);
             }
 
+            Op::Neon(_) | Op::Riscv(_) => unreachable!("another back end selects these"),
             Op::Spill(slot) => {
                 let code = if INTEGERS.contains(&operands[0]) { Mov_rm64_r64 } else { VEX_Vmovaps_ymmm256_ymm };
                 put!(self, code, self.in_frame(FIRST_SPILL_SLOT + slot, 0), operands[0]);

@@ -1,0 +1,237 @@
+//! Orders each straight stretch of code for a core that issues in order, two instructions a cycle.
+//!
+//! The next instruction is the one that could start soonest among the first few not yet placed. So loads rise into the
+//! cycles in which the vector unit is busy, and independent chains take turns, as far as there are registers to spare.
+
+use rtvm_kir::{BinaryOp, UnaryOp};
+
+use super::operands::ends_block;
+use super::select::{reads, writes};
+use super::{Special, Vectors, encode, registers};
+use crate::cpu::allocate::intervals;
+use crate::cpu::machine::{Class, Instruction, Op, Program, Register};
+
+const WINDOW: usize = 16;
+const ISSUE_WIDTH: u32 = 2;
+/// Integers that the code around a stretch gives up for it, by keeping its own on the stack.
+const BORROWED_INTEGERS: usize = 6;
+const NO_INSTRUCTION: u32 = u32::MAX;
+
+#[derive(Clone, Copy)]
+enum Unit {
+    Scalar,
+    Float,
+    Vector,
+    VectorMemory,
+}
+
+/// In cycles of the SpacemiT X60, roughly.
+#[derive(Clone, Copy)]
+struct Timing {
+    unit: Unit,
+    busy: u32,
+    latency: u32,
+}
+
+fn timing(op: &Op, class: Option<Class>, group: u32) -> Timing {
+    let steps = match op {
+        Op::Unary(UnaryOp::Sqrt) | Op::Binary(BinaryOp::Div) | Op::AcrossLanes(_) => 20,
+        Op::Unary(UnaryOp::Neg | UnaryOp::Abs) => 1,
+        Op::Unary(_) | Op::Select(_) | Op::Blend(_) | Op::Binary(BinaryOp::Min | BinaryOp::Max) => 4,
+        _ => 1,
+    };
+    let (unit, busy, latency) = match (op, class) {
+        (Op::Riscv(Special::LoadRaw(_)) | Op::Store(_), Some(Class::Vector)) => (Unit::VectorMemory, 2 * group, 6),
+        (_, Some(Class::Vector)) => (Unit::Vector, steps * group, steps * group + 3),
+        (Op::Load(_) | Op::LoadInteger(..) | Op::Word(_) | Op::Parameter(_) | Op::Constant(_), _) => {
+            (Unit::Scalar, 0, 4)
+        }
+        (Op::Store(_), _) => (Unit::Scalar, 0, 1),
+        (_, Some(Class::Float)) => (Unit::Float, steps, steps + 4),
+        _ => (Unit::Scalar, 0, 1),
+    };
+    Timing { unit, busy, latency }
+}
+
+/// An instruction that is not yet placed.
+struct Waiting {
+    at: usize,
+    timing: Timing,
+    /// The instructions that must come before it.
+    after: [u32; 6],
+    /// The registers in use while it runs, by class, if no more is moved ahead of it.
+    pressure: [usize; 3],
+}
+
+struct Scheduler<'a> {
+    program: &'a Program,
+    vectors: Option<Vectors>,
+    /// For each register: where it starts and ends, how often it is written, and how many reads are not yet placed.
+    lives: Vec<(u32, u32)>,
+    writes: Vec<u32>,
+    reads: Vec<u32>,
+    /// For each register, the instruction that the next one to touch it must follow.
+    last: Vec<u32>,
+    /// For each pointer, the argument that it points into, counted from one. Zero is local memory.
+    roots: Vec<usize>,
+    /// For each root that is ever stored to, the instruction that touched it last.
+    last_access: Vec<Option<u32>>,
+    placed: Vec<bool>,
+    /// The issue slots at which each register's value is there, each unit is free, and the next instruction may go.
+    ready: Vec<u32>,
+    free: [u32; 4],
+    now: u32,
+}
+
+pub fn schedule(program: &mut Program, vectors: Option<Vectors>) {
+    let mut scheduler = Scheduler::new(program, vectors);
+    let pressures = scheduler.pressures();
+    let mut order = Vec::with_capacity(program.instructions.len());
+    for block in program.instructions.split_inclusive(|instruction| ends_block(&instruction.op)) {
+        let start = order.len();
+        let body = start..start + block.len() - usize::from(ends_block(&block[block.len() - 1].op));
+        let mut limits = registers::available(vectors);
+        let integers = pressures[body.clone()].iter().map(|pressure| pressure[Class::Integer as usize]).max();
+        let borrowed = if vectors.is_some() { BORROWED_INTEGERS } else { 0 };
+        limits[Class::Integer as usize] = limits[Class::Integer as usize].max(integers.unwrap_or(0) + borrowed);
+
+        let (mut window, mut rest) = (Vec::with_capacity(WINDOW), body.clone());
+        while order.len() < body.end {
+            window.extend(rest.by_ref().take(WINDOW - window.len()).map(|at| scheduler.admit(at, pressures[at])));
+            order.push(scheduler.place_next(&mut window, limits));
+        }
+        order.extend(block.get(body.len()));
+    }
+    program.instructions = order;
+}
+
+impl<'a> Scheduler<'a> {
+    fn new(program: &'a Program, vectors: Option<Vectors>) -> Scheduler<'a> {
+        let count = program.classes.len();
+        let mut lives = vec![(0, 0); count];
+        intervals(program).iter().for_each(|at| lives[at.register.0 as usize] = (at.start, at.end));
+        let (mut roots, mut last_access) = (vec![0; count], vec![]);
+        for Instruction { op, result, operands, .. } in &program.instructions {
+            match (op, result, operands.last()) {
+                (Op::Word(argument), Some(result), _) => roots[result.0 as usize] = argument + 1,
+                (Op::AddInteger(_) | Op::Scale(_), Some(result), Some(base)) => {
+                    roots[result.0 as usize] = roots[base.0 as usize];
+                }
+                (Op::Store(_), ..) => {
+                    let root = roots[operands[0].0 as usize];
+                    last_access.resize(last_access.len().max(root + 1), None);
+                    last_access[root] = Some(NO_INSTRUCTION);
+                }
+                _ => {}
+            }
+        }
+        Scheduler {
+            program,
+            vectors,
+            lives,
+            writes: writes(program),
+            reads: reads(program),
+            last: vec![NO_INSTRUCTION; count],
+            roots,
+            last_access,
+            placed: vec![false; program.instructions.len()],
+            ready: vec![0; count],
+            free: [0; 4],
+            now: 0,
+        }
+    }
+
+    /// The vector registers that an instruction needs besides those of values.
+    fn extra_vectors(&self, op: &Op) -> usize {
+        self.vectors
+            .map_or(0, |_| encode::temporaries(op) + usize::from(matches!(op, Op::Riscv(Special::Widen { .. }))))
+    }
+
+    fn pressures(&self) -> Vec<[usize; 3]> {
+        let mut changes = vec![[0isize; 3]; 2 * self.program.instructions.len() + 2];
+        for (&(start, end), &class) in self.lives.iter().zip(&self.program.classes).filter(|(life, _)| life.1 > 0) {
+            changes[start as usize][class as usize] += 1;
+            changes[end as usize + 1][class as usize] -= 1;
+        }
+        let mut live = [0isize; 3];
+        let pressure = |(instruction, [reading, writing]): (&Instruction, &[[isize; 3]; 2])| {
+            let mut pressure = [0, 1, 2].map(|class| {
+                live[class] += reading[class] + writing[class];
+                live[class].max(live[class] - writing[class]) as usize
+            });
+            pressure[Class::Vector as usize] += self.extra_vectors(&instruction.op);
+            pressure
+        };
+        self.program.instructions.iter().zip(changes.as_chunks().0).map(pressure).collect()
+    }
+
+    /// Accesses to a register that is written more than once keep their order, as do those to memory that is written.
+    fn admit(&mut self, at: usize, pressure: [usize; 3]) -> Waiting {
+        let Instruction { op, result, operands, .. } = &self.program.instructions[at];
+        let mut after = [NO_INSTRUCTION; 6];
+        for (before, register) in after.iter_mut().zip(operands.iter().chain(result)) {
+            *before = self.last[register.0 as usize];
+        }
+        for register in operands.iter().filter(|register| self.writes[register.0 as usize] > 1).chain(result) {
+            self.last[register.0 as usize] = at as u32;
+        }
+        if matches!(op, Op::Load(_) | Op::LoadInteger(..) | Op::Store(_) | Op::Riscv(Special::LoadRaw(_)))
+            && let Some(Some(last)) = self.last_access.get_mut(self.roots[operands[0].0 as usize])
+        {
+            after[5] = std::mem::replace(last, at as u32);
+        }
+        let class = result.or(operands.get(1).copied()).map(|value| self.program.class_of(value));
+        Waiting { at, timing: timing(op, class, self.vectors.map_or(1, |v| v.group as u32)), after, pressure }
+    }
+
+    /// The class that gains a value if the instruction is placed now.
+    fn growth(&self, at: usize) -> Option<usize> {
+        let Instruction { result, operands, .. } = &self.program.instructions[at];
+        let result = result.filter(|result| self.lives[result.0 as usize].0 == 2 * at as u32 + 1)?;
+        let class = self.program.class_of(result);
+        let frees = |&operand: &Register| {
+            self.lives[operand.0 as usize].1 == 2 * at as u32
+                && self.reads[operand.0 as usize] == 1
+                && self.program.class_of(operand) == class
+        };
+        (!operands.iter().any(frees)).then_some(class as usize)
+    }
+
+    fn place_next(&mut self, window: &mut Vec<Waiting>, limits: [usize; 3]) -> Instruction {
+        let (mut best, mut overtaken) = ((u32::MAX, 0), [0; 3]);
+        for (place, waiting) in window.iter().enumerate() {
+            let instruction = &self.program.instructions[waiting.at];
+            let operands = instruction.operands.iter().map(|operand| self.ready[operand.0 as usize]);
+            let start = operands.fold(self.now.max(self.free[waiting.timing.unit as usize]), u32::max);
+            let may_overtake = || {
+                let mut needed = [0; 3];
+                needed[Class::Vector as usize] = self.extra_vectors(&instruction.op);
+                self.growth(waiting.at).into_iter().for_each(|class| needed[class] += 1);
+                waiting.after.iter().all(|&before| before == NO_INSTRUCTION || self.placed[before as usize])
+                    && (0..3).all(|class| needed[class] == 0 || overtaken[class] + needed[class] <= limits[class])
+            };
+            if start < best.0 && (place == 0 || may_overtake()) {
+                best = (start, place);
+                if start == self.now {
+                    break;
+                }
+            }
+            overtaken = [0, 1, 2].map(|class| overtaken[class].max(waiting.pressure[class]));
+        }
+        let (start, place) = best;
+        let Waiting { at, timing, .. } = window.remove(place);
+        if let Some(class) = self.growth(at) {
+            window[..place].iter_mut().for_each(|waiting| waiting.pressure[class] += 1);
+        }
+        let instruction = self.program.instructions[at];
+        instruction.operands.iter().for_each(|operand| self.reads[operand.0 as usize] -= 1);
+        let cycle = start - start % ISSUE_WIDTH;
+        instruction
+            .result
+            .iter()
+            .for_each(|result| self.ready[result.0 as usize] = cycle + ISSUE_WIDTH * timing.latency);
+        (self.free[timing.unit as usize], self.now) = (cycle + ISSUE_WIDTH * timing.busy, start + 1);
+        self.placed[at] = true;
+        instruction
+    }
+}
