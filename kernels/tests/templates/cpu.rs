@@ -7,7 +7,7 @@ use rtvm_kir::{Cpu, Isa, Target, interpret};
 use crate::{arguments, error, inputs};
 
 /// Gives the error.
-fn check(task: &Task, space: &Space, schedule: &Schedule) -> f64 {
+pub fn check(task: &Task, space: &Space, schedule: &Schedule) -> f64 {
     let lowered = space.build(schedule).unwrap();
     let inputs = inputs(task);
     let mut arguments = arguments(task, &lowered, &inputs);
@@ -79,6 +79,34 @@ fn every_winograd_size_is_accurate_over_many_channels() {
         let error = check(&task, &space, &schedule);
         assert!(error < 2e-5, "size {size} is off by {error}");
     }
+}
+
+/// The queries' masks hide: the first chunks, the last ones, every key by a finite number, and nothing.
+#[test]
+fn attention_survives_masks_that_hide_whole_chunks() {
+    let text = "input %q: f32[2,4,5]\ninput %k: f32[2,37,5]\ninput %v: f32[2,37,9]\ninput %mask: f32[4,37]
+        %y = attention(%q, %k, %v, %mask) {scale=0.4, causal=false}\noutput y = %y";
+    let task = Task::plain(text.parse().unwrap());
+    let space = Space::of(&task, &Target::Cpu(Cpu::avx2(2))).unwrap();
+    let hiding = [(0..33, f32::NEG_INFINITY), (3..37, f32::NEG_INFINITY), (0..37, f32::MIN), (0..0, 0.0)];
+    let mask = hiding.iter().flat_map(|(keys, by)| (0..37).map(|key| if keys.contains(&key) { *by } else { 0.0 }));
+    let mut inputs = inputs(&task);
+    inputs[3] = Tensor::from_vec([4, 37], mask.collect());
+    for (chunk, pack) in [(8, 0), (8, 1), (16, 1), (40, 0), (40, 1)] {
+        let mut schedule = space.default_schedule();
+        schedule.extend([("chunk".into(), chunk), ("pack".into(), pack)]);
+        let lowered = space.build(&schedule).unwrap();
+        let mut arguments = arguments(&task, &lowered, &inputs);
+        interpret(&lowered.stages[0], &mut arguments, &[]).unwrap();
+        assert_close(&task, error(&task, &lowered, &inputs, &arguments), &schedule);
+    }
+}
+
+#[test]
+fn short_last_axes_make_no_tiny_work_items() {
+    let text = "input %x: f32[100,100,2,16]\ninput %z: f32[100,1,2,1]\n%y = add(%x, %z)\noutput y = %y";
+    let space = Space::of(&Task::plain(text.parse().unwrap()), &Target::Cpu(Cpu::avx2(2))).unwrap();
+    assert!(space.build(&space.default_schedule()).unwrap().stages[0].items <= 100);
 }
 
 #[test]

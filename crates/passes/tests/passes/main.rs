@@ -1,6 +1,7 @@
 //! Tests of the passes: text before and after, and the numbers against the reference operators.
 
 mod calibration;
+mod chains;
 mod fusion;
 mod generate;
 mod host_path;

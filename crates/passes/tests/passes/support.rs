@@ -14,6 +14,7 @@ pub struct Kernels {
     pub lacks: &'static [&'static str],
     pub prologues: bool,
     pub views: bool,
+    pub chains: bool,
 }
 
 pub const CPU: Kernels = Kernels {
@@ -22,6 +23,7 @@ pub const CPU: Kernels = Kernels {
     lacks: &["softmax", "batchnorm", "pad", "resize", "slice", "cumulative"],
     prologues: true,
     views: true,
+    chains: false,
 };
 pub const GPU: Kernels = Kernels {
     device: Device::Gpu,
@@ -29,6 +31,7 @@ pub const GPU: Kernels = Kernels {
     lacks: &["erf", "batchnorm", "pad", "resize", "slice", "cumulative"],
     prologues: true,
     views: true,
+    chains: false,
 };
 
 impl Backend for Kernels {
@@ -56,6 +59,10 @@ impl Backend for Kernels {
 
     fn takes_views(&self, dtype: DType) -> bool {
         self.views && (dtype == DType::F32 || dtype.is_byte())
+    }
+
+    fn takes_chains(&self) -> bool {
+        self.chains
     }
 
     fn fallback(&self) -> Option<&dyn Backend> {

@@ -400,8 +400,8 @@ impl Writer<'_> {
             let mut start = source.origin.clone();
             start[batch] = &start[batch] + &chunk.number * setting.depth + &run * problem.run;
             let run_start = source.view.offset(b, &start);
-            let streams: Vec<_> =
-                self.streams().map(|ahead| (ahead, source.view.axes[batch].offset(b, &ahead.into()))).collect();
+            let along = |b: &mut Builder, ahead: usize| source.view.axes[batch].offset(b, &(&start[batch] + ahead));
+            let streams: Vec<_> = self.streams().map(|ahead| (ahead, along(b, ahead) - along(b, 0))).collect();
             rows::for_each_outer_tap(b, &problem.axes, spot.inside, spot.outputs, |b, outer_taps, read| {
                 let across = source.view.axes[batch + 1..].iter().zip(read);
                 let row_start = across.fold(run_start.clone(), |offset, (&axis, at)| offset + at * stride(axis));
