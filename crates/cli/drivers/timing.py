@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -41,7 +42,9 @@ class Streams:
         self._together(untimed)
         cpu, wall = time.process_time(), time.perf_counter()
         runs = self._together(timed)
-        answer: dict[str, Any] = {"wall_seconds": time.perf_counter() - wall, "cpu_seconds": time.process_time() - cpu}
+        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        # The kernel counts other threads' time in ticks, and a short turn can catch a whole one.
+        answer: dict[str, Any] = {"wall_seconds": wall, "cpu_seconds": min(cpu, wall * len(os.sched_getaffinity(0)))}
         answer["seconds"] = [seconds for seconds, _ in runs]
         if runs and (phases := runs[0][1]):
             answer["device"] = {phase: [device[phase] for _, device in runs] for phase in phases}
