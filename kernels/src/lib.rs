@@ -4,6 +4,7 @@
 //! each, and builds the kernel IR for any of them. Templates are written over the target's vector width, registers
 //! and caches, never over an instruction set.
 
+mod cook_toom;
 mod cpu;
 mod fused;
 mod gather;

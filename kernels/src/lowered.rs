@@ -40,7 +40,12 @@ pub(crate) struct Arguments<'t> {
 
 impl<'t> Arguments<'t> {
     pub fn new(task: &'t Task) -> Arguments<'t> {
-        Arguments { task, roles: vec![] }
+        Arguments::after(task, vec![])
+    }
+
+    /// The first numbers are those of `roles`.
+    pub fn after(task: &'t Task, roles: Vec<Role>) -> Arguments<'t> {
+        Arguments { task, roles }
     }
 
     /// Declares the buffer in the stage being built. A workspace holds fp32.

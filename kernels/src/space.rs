@@ -78,6 +78,11 @@ pub(crate) trait Template: Send + Sync {
         true
     }
 
+    /// Whether the default may change the first knob. If not, only the tuner's measurements leave the starts' algorithm.
+    fn chooses_algorithm(&self) -> bool {
+        true
+    }
+
     /// Checks every precondition of `build`.
     fn estimate(&self, setting: &[usize]) -> Result<Estimate, Invalid>;
 
@@ -109,7 +114,7 @@ impl Fitted {
 
     /// The best setting that changing one knob at a time reaches from the template's starts.
     pub fn default_setting(&self) -> Vec<usize> {
-        let all: Vec<usize> = (0..self.knobs.len()).collect();
+        let all: Vec<usize> = (usize::from(!self.chooses_algorithm())..self.knobs.len()).collect();
         let descend = |start: Vec<usize>| self.descend(self.nearest(start), &all, 1.0);
         self.starts().into_iter().map(descend).min_by(|a, b| a.0.total_cmp(&b.0)).expect("a template has a start").1
     }

@@ -20,6 +20,9 @@ _WRONG_USAGE = 2
 def main() -> NoReturn:
     # Python's handler would wait for the command to return.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # Outside a desktop session, the Vulkan layer in which Mesa looks for the display's GPU only prints errors.
+    if not os.environ.keys() & {"XDG_RUNTIME_DIR", "MESA_VK_DEVICE_SELECT", "DRI_PRIME"}:
+        os.environ["NODEVICE_SELECT"] = "1"
     sys.exit(_native.command(sys.argv[1:], _launcher()))
 
 

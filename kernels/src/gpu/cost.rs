@@ -93,7 +93,10 @@ pub fn uncached_bytes(task: &Task, gpu: &Gpu) -> usize {
 
 /// For a task's traffic with the GPU's memory, which is where weights come from.
 pub fn memory_cycles(task: &Task, gpu: &Gpu) -> f64 {
-    let bytes = constant_bytes(task, task.precision.storage().size()) + uncached_bytes(task, gpu);
+    transfer_cycles(constant_bytes(task, task.precision.storage().size()) + uncached_bytes(task, gpu), gpu)
+}
+
+pub fn transfer_cycles(bytes: usize, gpu: &Gpu) -> f64 {
     bytes as f64 / (0.9 * gpu.memory_bytes_per_second) * gpu.cycles_per_second
 }
 

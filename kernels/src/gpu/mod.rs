@@ -44,6 +44,6 @@ pub(crate) fn template(task: &Task, gpu: &Gpu) -> Result<Box<dyn Template>, Inva
         &Op::Attention(op) => Box::new(attention::Attention::new(task, anchor, op, gpu)),
         Op::Pool(_) => Box::new(window::Window::new(task, anchor, gpu)),
         _ if is_depthwise(&task.graph, anchor) => Box::new(window::Window::new(task, anchor, gpu)),
-        _ => Box::new(contraction::Contraction::new(task, anchor, gpu)),
+        _ => contraction::offered(task, contraction::Contraction::new(task, anchor, gpu)),
     })
 }

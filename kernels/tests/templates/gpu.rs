@@ -5,7 +5,7 @@ use rand::rngs::StdRng;
 use rtvm_codegen::ptx;
 use rtvm_ir::{DType, Layout, Op, Precision, Task, Tensor};
 use rtvm_kernels::{Lowered, Role, Schedule, Space, samples};
-use rtvm_kir::{Gpu, Kernel, Target, interpret};
+use rtvm_kir::{Family, Gpu, Kernel, Target, interpret};
 use rtvm_ptx_sim::{Launch, Memory, Module, Statistics, ptxas};
 
 use crate::layers::{self, Layer};
@@ -137,6 +137,16 @@ fn the_kernel_ir_means_what_its_ptx_does() {
     });
 }
 
+/// Their contractions store from registers.
+#[test]
+fn the_kernel_ir_for_wgpus_adapters_agrees_with_the_reference() {
+    for_samples(&Gpu::of_family(Family::Amd), 40, 60_000, |task, space, schedule| {
+        check(task, space, schedule, |lowered, arguments| {
+            lowered.stages.iter().for_each(|stage| interpret(stage, arguments, &[]).unwrap());
+        });
+    });
+}
+
 /// Assembles the kernels in modules of a few each, on all cores. `None` without the assembler.
 fn assemble(kernels: &[Kernel], gpu: &Gpu) -> Option<Vec<ptxas::Usage>> {
     use rayon::prelude::*;
@@ -219,6 +229,26 @@ fn main_loops_use_whole_sectors_and_have_no_bank_conflicts() {
         // Fewer sectors than bytes need: two taps of one instruction may read the same pixel.
         assert!((long.global_sectors - short.global_sectors) * 32 <= long.global_bytes - short.global_bytes, "{case}");
     }
+}
+
+#[test]
+fn winograd_is_offered_and_right_but_never_the_default() {
+    let mut random = StdRng::seed_from_u64(0);
+    let layers =
+        [Layer::conv(16, 16, 9, 3, 1).task(2, Precision::Fp32), Layer::conv(18, 21, 6, 3, 1).task(1, Precision::Fp32)];
+    for (task, gpu) in layers.iter().zip([90, 60].map(Gpu::typical)) {
+        let (space, mut checked) = (space(task, &gpu), [0; 5]);
+        let drawn: Vec<_> = (0..6).map(|_| space.random_schedule(&mut random)).collect();
+        for schedule in space.default_of_each_algorithm().chain(drawn) {
+            check(task, &space, &schedule, |lowered, arguments| simulate(task, lowered, &gpu, arguments, false));
+            checked[schedule["winograd"] as usize] += 1;
+        }
+        assert!(checked[2] > 0 && checked[4] > 0);
+    }
+    let deep = space(&Layer::conv(256, 256, 14, 3, 1).task(32, Precision::Fp32), &Gpu::typical(90));
+    let seconds: Vec<_> =
+        deep.default_of_each_algorithm().map(|schedule| deep.estimate(&schedule).unwrap().seconds).collect();
+    assert!(seconds[2] < seconds[0] && deep.default_schedule()["winograd"] == 0, "{seconds:?}");
 }
 
 #[test]

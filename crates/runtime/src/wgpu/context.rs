@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rtvm_kir::{Adapter, Gpu};
+use wgpu::wgt::PollType;
 use wgpu::{ErrorFilter, MapMode};
 
 use super::adapters::{self, Found};
@@ -60,7 +61,7 @@ impl Context {
             None => self.check().map(|()| result),
             Some(wgpu::Error::OutOfMemory { .. }) => Err(Error::AdapterMemory { needed }),
             // A loss is announced only when the device is polled.
-            Some(error) => self.poll(wgpu::PollType::Poll).and(Err(Error::Adapter(explain(error)))),
+            Some(error) => self.poll(PollType::Poll).and(Err(Error::Adapter(explain(error)))),
         }
     }
 
@@ -69,9 +70,8 @@ impl Context {
     }
 
     /// Through wgpu's core, which gives an error for a lost device where `wgpu::Device::poll` panics.
-    fn poll(&self, kind: wgpu::PollType) -> Result<()> {
+    fn poll(&self, kind: PollType<u64>) -> Result<()> {
         let core = self.device.as_core().expect("a native device has a core");
-        let kind = kind.map_index(|_| unreachable!("no submission is named"));
         if let Err(error) = core.poll(kind) {
             self.loss.get_or_init(|| error.to_string());
         }
@@ -90,12 +90,12 @@ impl Context {
             }
         })?;
         drop(sender);
-        self.poll(wgpu::PollType::wait_indefinitely())?;
+        self.poll(PollType::wait_indefinitely())?;
         loop {
             match receiver.recv_timeout(PATIENCE) {
                 Ok(Ok(())) => {}
                 Ok(Err(error)) => return self.check().and(Err(Error::Adapter(error.to_string()))),
-                Err(RecvTimeoutError::Timeout) => self.poll(wgpu::PollType::Poll)?,
+                Err(RecvTimeoutError::Timeout) => self.poll(PollType::Poll)?,
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             }
         }

@@ -3,7 +3,6 @@
 //! Vectors lie along the filters and input numbers are broadcast, so the input may have any layout: a first layer
 //! reads the image as it is. A panel is the filters of one register tile.
 
-mod cook_toom;
 mod direct;
 mod direct_cost;
 mod model;

@@ -6,7 +6,7 @@
 use rtvm_ir::WindowAxis;
 use rtvm_kir::{BinaryOp, Builder, Index, Var};
 
-use super::cook_toom::CookToom;
+use crate::cook_toom::CookToom;
 
 /// Every `stride`-th tap from `first_tap` on. One tap alone needs no transform.
 struct Comb {

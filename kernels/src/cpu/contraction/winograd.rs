@@ -5,10 +5,10 @@
 use rtvm_ir::{Precision, Task, WindowAxis};
 use rtvm_kir::{BufferId, Builder, Expr, Index, Scalar, Stmt, Type};
 
-use super::cook_toom::CookToom;
 use super::operands::Input;
 use super::patch::PatchAxis;
 use super::{Contraction, Setting};
+use crate::cook_toom::CookToom;
 use crate::cpu::INTERLEAVED;
 use crate::cpu::rows::{self, Row};
 use crate::cpu::tile::{Products, Stream};

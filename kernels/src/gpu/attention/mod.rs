@@ -10,7 +10,7 @@ use super::cost::{self, CACHE_LATENCY, FETCH_CYCLES, Grid, SCHEDULERS, overlappe
 use super::launch::Overlap;
 use super::operand;
 use super::sweep::powers_of_two;
-use super::tile::{Engine, Extents, Feed};
+use super::tile::{Engine, Extents, Feed, most_multiplies};
 use crate::fused::Expression;
 use crate::space::{Invalid, Template, require};
 use crate::{Estimate, Knob, Lowered};
@@ -186,7 +186,7 @@ impl Template for Attention {
             multiplies += steps * engine.multiplies(tile);
             fragments += steps * engine.fragments(tile).iter().sum::<usize>();
         }
-        require(multiplies <= 2048, "the main loop is too long")?;
+        require(multiplies <= most_multiplies(gpu), "the main loop is too long")?;
         let loads = [QUERIES, KEYS, VALUES].map(|at| self.feeds[at].loads(extents[at].passes(grid.threads)));
         let (scores, sums) = (setting.warp_rows * setting.keys / WARP, setting.warp_rows * setting.columns / WARP);
         let softmax = scores * (4 + 2 * self.operands.len()) + sums + 4 * setting.warp_rows;

@@ -8,6 +8,7 @@ mod kernel;
 mod problem;
 mod results;
 mod tiling;
+mod winograd;
 
 use itertools::iproduct;
 use rtvm_ir::{Node, Precision, Task};
@@ -23,6 +24,7 @@ use crate::space::{Invalid, Template};
 use crate::{Estimate, Knob, Lowered};
 use problem::Problem;
 use tiling::Tiling;
+pub use winograd::offered;
 
 pub struct Contraction {
     gpu: Gpu,
@@ -144,7 +146,7 @@ impl Template for Contraction {
         let splits = coarse(7).filter(|split| split.is_power_of_two());
         let slice_chunks = if self.gpu.adapter.is_some() { 4 } else { 8 };
         let start = |(rows, columns, (row_warps, column_warps, depth_warps), split): (_, _, (_, _, usize), _)| {
-            let steps = (slice_chunks / step / depth_warps).max(2);
+            let steps = if self.gpu.is_software() { 1 } else { (slice_chunks / step / depth_warps).max(2) };
             let widest = if self.gpu.adapter.is_some() && depth_warps == 1 {
                 lanes_dividing([columns / column_grain, 4])
             } else {

@@ -5,13 +5,11 @@ use rtvm_kir::{Builder, CHUNK_BYTES, Index, WARP};
 use super::Contraction;
 use crate::gpu::cost::Grid;
 use crate::gpu::launch::Overlap;
-use crate::gpu::tile::{COLUMNS, Extents};
+use crate::gpu::tile::{COLUMNS, Extents, most_multiplies};
 use crate::space::{Invalid, require};
 
 /// The most vector loads of one thread for one slice, which bounds the code.
 const MOST_LOADS: usize = 64;
-/// The most multiply-adds that the main loop spells out on fp32 cores.
-const MOST_FMAS: usize = 2048;
 
 pub struct Tiling<'a> {
     pub contraction: &'a Contraction,
@@ -71,7 +69,10 @@ impl<'a> Tiling<'a> {
         require(self.threads <= 512, "a block has too many warps")?;
         require((self.split - 1) * self.slices * self.chunks < contraction.chunks(), "a part of the split is empty")?;
         require(self.loads(0) + self.loads(1) <= MOST_LOADS, "a slice takes too many loads")?;
-        require(contraction.engine.is_tensor || self.multiplies() <= MOST_FMAS, "the main loop is too long")?;
+        require(
+            contraction.engine.is_tensor || self.multiplies() <= most_multiplies(&contraction.gpu),
+            "the main loop is too long",
+        )?;
         require(
             self.split == 1 || self.lanes * size_of::<f32>() <= CHUNK_BYTES,
             "the vectors of a split are too wide",

@@ -18,6 +18,12 @@ use rtvm_kir::{CHUNK_BYTES, Gpu, Scalar, WARP};
 use super::cost::{SCHEDULERS, overlapped};
 use crate::lowered::scalar;
 
+/// The most multiplying instructions that a main loop spells out. A software adapter takes seconds to compile a long
+/// one, and then runs it more slowly.
+pub fn most_multiplies(gpu: &Gpu) -> usize {
+    if gpu.is_software() { 320 } else { 2048 }
+}
+
 /// What does the multiplying.
 #[derive(Clone, Copy)]
 pub struct Engine {
