@@ -1,9 +1,10 @@
 //! `--runner`: the commands that reach a worker on another machine.
 
+use std::io::IsTerminal;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rtvm_runtime::{Hardware, Module};
 use rtvm_tune::{RUNNER_TIMEOUT, Remote};
 
@@ -63,6 +64,16 @@ pub fn can_mean(target: &str, hardware: &Hardware) -> bool {
         Ok(named) if named.present => false,
         _ => target == hardware.name,
     }
+}
+
+/// `rtvm worker`.
+pub fn serve() -> Result<()> {
+    // A terminal would echo the requests, and change the bytes of a module.
+    ensure!(
+        !std::io::stdin().is_terminal(),
+        "a worker is for --runner to start, and its input must be no terminal; leave -t out of ssh or kubectl"
+    );
+    Ok(rtvm::serve_worker()?)
 }
 
 pub fn parse_command(text: &str) -> Result<String, &'static str> {

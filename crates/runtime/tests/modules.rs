@@ -84,10 +84,13 @@ fn decisions_that_do_not_fit_give_way_with_a_notice() {
     for (from, to, reason) in
         [(version(kernel.version), version(0), "is now"), (schedule(knob), schedule(&knob.to_uppercase()), "no knob")]
     {
-        let stale = load(edited(bytes.clone(), &from, &to));
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, edited(bytes.clone(), &from, &to)).unwrap();
+        let stale = Model::from_module(Module::open(file.path()).unwrap(), Vec::new()).unwrap();
         assert_right(&stale, &[image(1)]);
         assert_eq!(defaults(&stale), 1);
         assert!(matches!(&stale.notices()[..], [notice] if notice.to_string().contains(reason)));
+        assert!(stale.notices()[0].to_string().contains(file.path().to_str().unwrap()));
     }
 }
 

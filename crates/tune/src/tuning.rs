@@ -93,10 +93,7 @@ impl Runners<'_> {
         progress: &mut (dyn FnMut(Event) + Send),
     ) -> Result<Report> {
         let hardware = &self.hardware().clone();
-        if (&hardware.key, hardware.threads) != (&model.hardware().key, model.hardware().threads) {
-            let (found, expected) = (&hardware.key, &model.hardware().key);
-            return Err(self.all[0].link.error(format!("is {found}, and the model is compiled for {expected}")));
-        }
+        self.all[0].require_hardware_of(model)?;
         let Runners { all, settings, mut clock, notices } = self;
         clock.budget = budget(settings, hardware);
         notices.into_iter().for_each(|notice| progress(Event::Notice(notice)));

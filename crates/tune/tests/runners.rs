@@ -125,6 +125,7 @@ fn a_runner_that_does_not_start_shows_what_it_printed_and_the_others_go_on() {
     let commands = [broken.clone(), "printf 'no newline'".to_owned(), "echo queued; exec sleep 60".to_owned()];
     let expected = ["255: Permission denied", "0: no newline", "no answer within 3 s: queued"];
     assert_has(&lab.tune_on(&commands, false).0.unwrap_err(), &expected);
+    lab.settings.runner_timeout = RUNNER_TIMEOUT;
     assert_has(&lab.survives(&[broken, runner(SOUND)], 2), &[expected[0], "going on without it"]);
 }
 

@@ -1,6 +1,6 @@
 //! The subcommands, one a file.
 
-mod bench;
+pub mod bench;
 mod check;
 mod compile;
 mod db;
@@ -16,15 +16,15 @@ pub enum Command {
     Compile(compile::Compile),
     Run(run::Run),
     Check(check::Check),
-    Bench(bench::Bench),
+    Bench(Box<bench::Bench>),
     Db(db::Db),
     /// List the devices that models can run on here
     Devices,
-    /// Run a tuning's candidates, spoken to over standard input and output; `tune` starts it
+    /// Run candidates and models, spoken to over standard input and output; `tune` or a --runner command starts it
     Worker,
-    /// The fresh process in which `bench` times a load and a first run
+    /// rtvm in a process of its own, for `bench`
     #[command(hide = true)]
-    FirstRun,
+    BenchTwin(bench::twin::Twin),
 }
 
 impl Command {
@@ -38,8 +38,8 @@ impl Command {
             Self::Bench(command) => command.run(),
             Self::Db(command) => command.run(),
             Self::Devices => devices::run(),
-            Self::Worker => Ok(rtvm::serve_worker()?),
-            Self::FirstRun => bench::first_run::serve(),
+            Self::Worker => crate::runners::serve(),
+            Self::BenchTwin(command) => command.run(),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::process::{Answer, Launch, Loss, Lost, Message, Process};
-use super::protocol::{Edition, Greeting, Hello, Reply};
+use super::protocol::{Edition, Greeting, Hello, Reply, unlike};
 use super::wire::Attachment;
 use crate::clock::{Clock, Stop};
 use crate::error::Error;
@@ -71,8 +71,9 @@ impl<'a> Link<'a> {
             Ok(Err(Lost { reason, .. })) => return Err(Absence::Failed(reason)),
             Err(_) => return Err(Absence::Interrupted(process.with_last_words("no answer in time".to_owned()))),
         };
-        if let Some(expected) = self.greeting.as_ref().filter(|expected| !expected.is_like(&greeting)) {
-            let (found, expected) = (greeting.describe(), expected.describe());
+        if let Some([found, expected]) =
+            self.greeting.as_ref().and_then(|last| unlike(&greeting.hardware, &last.hardware))
+        {
             return Err(Absence::Unfit(format!("it is {found}, and the work is for {expected}")));
         }
         (self.process, self.greeting, self.is_set_up_to) = (Some(process), Some(greeting), 0);

@@ -26,7 +26,7 @@ use link::{Link, complaint, off_protocol};
 pub(crate) use process::Launch;
 use process::{Loss, Lost, Message};
 pub(crate) use protocol::Greeting;
-use protocol::{Reply, Request, Tensors};
+use protocol::{Reply, Request, Tensors, unlike};
 pub use remote::{Remote, RemoteRun};
 pub use runners::Runners;
 use wire::Attachment;
@@ -56,6 +56,11 @@ impl<'a> Runner<'a> {
 
     pub fn greeting(&self) -> &Greeting {
         self.link.greeting.as_ref().expect("a runner is made from a link that has one")
+    }
+
+    pub fn require_hardware_of(&self, model: &Model) -> crate::Result<()> {
+        unlike(&self.greeting().hardware, model.hardware())
+            .map_or(Ok(()), |[own, wanted]| Err(self.link.error(format!("is {own}, and the model is for {wanted}"))))
     }
 
     /// Its device, in a form that suits a file's name.

@@ -71,17 +71,14 @@ impl Greeting {
             .map_err(|error| format!("its greeting is damaged, or from another build of rtvm ({error})"))?;
         Ok(Self { hardware: greeting.hardware.adopted(None).map_err(|error| error.to_string())?, ..greeting })
     }
+}
 
-    /// Whether the measurements of the two can stand for each other.
-    pub(super) fn is_like(&self, other: &Self) -> bool {
-        let (a, b) = (&self.hardware, &other.hardware);
-        (&a.key, a.threads, a.emulated) == (&b.key, b.threads, b.emulated)
-    }
-
-    pub(super) fn describe(&self) -> String {
-        let Hardware { description, key, threads, .. } = &self.hardware;
+/// A description of each, unless the measurements of the two can stand for each other.
+pub(super) fn unlike(a: &Hardware, b: &Hardware) -> Option<[String; 2]> {
+    let describe = |Hardware { description, key, threads, .. }: &Hardware| {
         format!("{description} ({key}) with {threads} thread{}", if *threads == 1 { "" } else { "s" })
-    }
+    };
+    ((&a.key, a.threads, a.emulated) != (&b.key, b.threads, b.emulated)).then(|| [a, b].map(describe))
 }
 
 /// The element type and shape of each tensor in an attachment.

@@ -50,6 +50,7 @@ impl Remote {
 
     /// Sends the model to a worker that has had no other, and runs it once. The inputs are in the graph's order.
     pub fn load(&mut self, model: &Model, inputs: &[Tensor]) -> Result<RemoteRun> {
+        self.runner.require_hardware_of(model)?;
         let sampled = model.with_samples(inputs.to_vec())?;
         // Planned for the inputs' shapes, the model would forget the schedules that it has for others.
         let plan = if model.has_cuts() { sampled.plan()? } else { model.plan_for(&sampled.options().shapes)? };

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use rtvm_runtime::Hardware;
 
 use super::link::{Absence, Link};
+use super::protocol::unlike;
 use super::{Launch, Runner};
 use crate::Settings;
 use crate::clock::Clock;
@@ -67,8 +68,10 @@ impl<'a> Runners<'a> {
         }
         let mut all = answered.into_iter().map(Runner::new).collect_vec();
         let first = &all[0];
-        if let Some(other) = all.iter().find(|other| !other.greeting().is_like(first.greeting())) {
-            let (found, expected) = (other.greeting().describe(), first.greeting().describe());
+        for other in &all {
+            let Some([found, expected]) = unlike(&other.greeting().hardware, &first.greeting().hardware) else {
+                continue;
+            };
             let problem = format!("is refused: it is {found}, and {} is {expected}", first.link.launch);
             return Err(other.link.error(format!("{problem}; runners must be identical to share a tuning")));
         }
