@@ -46,7 +46,8 @@ fn harmless(text: &str, keep_layout: bool) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
         let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if (c.is_control() || reorders) && !(keep_layout && matches!(c, '\n' | '\t')) {
+        let breaks_xml = matches!(c, '\u{fffe}' | '\u{ffff}');
+        if (c.is_control() || reorders || breaks_xml) && !(keep_layout && matches!(c, '\n' | '\t')) {
             safe += &format!("\\u{:04x}", u32::from(c));
         } else {
             safe.push(c);

@@ -1,182 +1,261 @@
 //! `rtvm bench`.
 
-pub mod first_run;
-pub mod peer;
+mod baseline;
+mod contest;
+mod drivers;
+mod engine;
+mod foreign;
+pub mod job;
+pub mod machine;
+mod peer;
 mod report;
+mod results;
+mod site;
 pub mod statistics;
+mod sweep;
+mod tuning_curve;
 mod turns;
+pub mod twin;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use itertools::Itertools;
+use anyhow::{Result, bail};
+use itertools::{Itertools, iproduct};
 use rtvm::internal::Source;
-use rtvm_runtime::{Device, Model, Shapes};
+use serde::Deserialize;
 
-use self::first_run::FirstRun;
-use self::peer::{Job, Peer, Started};
-use self::report::{Comparison, Row};
-use self::turns::{Engine, Ours};
-use crate::inputs::Inputs;
+use self::baseline::Baseline;
+use self::contest::Contest;
+use self::machine::Session;
+use self::results::{Comparison, Layers};
+use self::site::Site;
+use self::tuning_curve::TuningCurve;
+use self::turns::Effort;
+use self::twin::Recipe;
+use super::run::profile;
 use crate::loading::Loaded;
-use crate::options::{CompileOptions, RecordOptions, parse_positive};
-use crate::{arrays, comparison, origin, plan_report, terminal};
+use crate::options::{CompileOptions, DEFAULT_LOG, RecordOptions, parse_positive, parse_time};
+use crate::runners::RunnerOption;
+use crate::{WrongUsage, origin, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
-  rtvm bench resnet18.rtvm --against ort
-  rtvm bench alexnet.onnx resnet50.onnx --batch 1,8,32 --json results.json
+  rtvm bench resnet18.rtvm --against ort --untuned --report report.html
+  rtvm bench alexnet.onnx resnet50.onnx --batch 1,8,32 --threads 1,2 --json results.json
+  rtvm bench resnet18.rtvm --baseline results.json
+  rtvm bench --from results.json more.json --report speedup.svg --report table.md
+  rtvm bench --onnx=model.onnx --fp16 --target cuda --saveEngine=model.rtvm
 
 Outputs are compared first. Then the engines take turns, on the same inputs and threads.";
 
-/// Each engine's load and first run is measured in this many fresh processes, and the median is kept.
-const FIRST_RUNS: usize = 3;
+/// Time by layer is the median of runs for about this long, within these bounds on their number.
+const PROFILE_MILLISECONDS: f64 = 300.0;
+const PROFILE_RUNS: [usize; 2] = [3, 100];
 
 /// Time models, alone or beside other engines
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Bench {
     /// ONNX files or compiled modules
-    #[arg(value_name = "MODEL", required = true)]
+    #[arg(value_name = "MODEL")]
     models: Vec<PathBuf>,
-    /// The engines to compare with
-    #[arg(long, value_name = "ENGINE", value_delimiter = ',')]
-    against: Vec<Peer>,
-    /// Batch sizes, such as 1,8,32 [default: the model's own]
-    #[arg(long, value_name = "N", value_delimiter = ',', value_parser = parse_positive, conflicts_with = "inputs")]
-    batch: Vec<usize>,
-    /// Arrays named as the model's inputs [default: seeded random values]
-    #[arg(long, value_name = "IN.npz")]
-    inputs: Option<PathBuf>,
-    /// Timed runs of each engine [default: about 3 s of them]
-    #[arg(long, value_name = "N", value_parser = parse_positive)]
+    /// The ONNX file that a module was compiled from, for the other engines; or, alone, the model
+    #[arg(long, value_name = "FILE")]
+    onnx: Option<PathBuf>,
+    /// Measure nothing: report on the results that --json saved in these files
+    #[arg(long, value_name = "FILE.json", num_args = 1..)]
+    #[arg(conflicts_with_all = ["models", "onnx", "load_engine", "save_engine", "against", "batch", "runs", "duration"])]
+    from: Vec<PathBuf>,
+    /// Also time rtvm with the default schedules, to show what tuning gained
+    #[arg(long)]
+    untuned: bool,
+    /// Timed runs of each engine, on each stream
+    #[arg(long, alias = "iterations", value_name = "N", value_parser = parse_positive)]
     runs: Option<usize>,
+    /// How long each engine is timed; with --runs, both are reached [default: 3s]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    duration: Option<Duration>,
     /// Runs of each engine before any is timed
     #[arg(long, value_name = "N", default_value_t = 5)]
     warmup: usize,
-    /// Also write the results here
-    #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
-    /// The interpreter that runs the other engines
-    #[arg(long, value_name = "PROGRAM", default_value = "python3")]
-    python: PathBuf,
-    /// The ONNX file that a module was compiled from, for the other engines [default: where it was, or beside the module]
-    #[arg(long, value_name = "FILE")]
-    onnx: Option<PathBuf>,
+    #[arg(skip)]
+    warmup_time: Duration,
+    /// Fresh processes in which each engine's load, first inference and memory are measured
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    first_runs: usize,
+    /// Fail if rtvm has become slower than in the results that --json saved here
+    #[arg(long, value_name = "OLD.json")]
+    baseline: Option<PathBuf>,
+    /// The slowing that --baseline allows, beyond the noise
+    #[arg(long, value_name = "PERCENT", default_value = "10", value_parser = parse_percent, requires = "baseline")]
+    max_regression: f64,
+    /// Also show the kernels by time, and write a trace for Perfetto
+    #[arg(long, short = 'p', alias = "exportProfile", value_name = "TRACE.json")]
+    profile: Option<PathBuf>,
+    #[command(flatten)]
+    peers: job::PeerOptions,
+    #[command(flatten)]
+    load: sweep::Load,
+    #[command(flatten)]
+    outputs: report::Outputs,
+    #[command(flatten)]
+    runner: RunnerOption,
     #[command(flatten)]
     records: RecordOptions,
     #[command(flatten)]
-    options: CompileOptions,
+    compilations: sweep::Compilations,
+    #[command(flatten)]
+    trtexec: foreign::Trtexec,
+    #[command(flatten)]
+    perf_test: foreign::PerfTest,
 }
 
 impl Bench {
-    pub fn run(self) -> Result<()> {
-        let mut comparisons = Vec::new();
-        for path in &self.models {
-            self.json.iter().try_for_each(|json| super::refuse_to_replace(json, path))?;
-            let source = Source::read(path)?;
-            let onnx = match &source {
-                Source::Module(module) if !self.against.is_empty() => {
-                    origin::find(path, &module.metadata, self.onnx.as_deref())?
-                }
-                _ => path.clone(),
-            };
-            let model = Loaded::from_source(source, &self.options, self.records.store())?;
-            for batch in self.batch.iter().map(Some).pad_using(1, |_| None) {
-                let inputs = match (&self.inputs, batch) {
-                    (Some(file), _) => Inputs::read(&model, file)?,
-                    (None, Some(&batch)) => Inputs::seeded(&model, &with_batch(&model, batch)?)?,
-                    (None, None) => Inputs::seeded(&model, &Shapes::new())?,
-                };
-                // Each batch gets the schedules that a process of its own would.
-                let comparison = self.compare(path, &onnx, &model.beside(model.restarted()), &inputs)?;
-                terminal::result(format!("{}{comparison}", if comparisons.is_empty() { "" } else { "\n" }))?;
-                comparisons.push(comparison);
+    pub fn run(mut self) -> Result<()> {
+        self.translate()?;
+        self.check_usage()?;
+        let baseline = self.baseline.as_deref().map(|path| Baseline::read(path, self.max_regression)).transpose()?;
+        let mut results = Vec::new();
+        let mut add = |mut comparison: Comparison| {
+            if let Some(baseline) = &baseline {
+                comparison.baseline = baseline.judge(&comparison);
             }
-        }
-        let Some(file) = &self.json else { return Ok(()) };
-        let json = serde_json::json!({"version": 1, "rtvm": env!("CARGO_PKG_VERSION"), "results": comparisons});
-        rtvm_runtime::write_atomically(file, |file| file.write_all(format!("{json:#}\n").as_bytes()))
-            .with_context(|| format!("{}: cannot write it", file.display()))
-    }
-
-    fn compare(&self, path: &Path, onnx: &Path, model: &Loaded, inputs: &Inputs) -> Result<Comparison> {
-        let mut ours = match Ours::new(model, inputs.tensors()) {
-            failed @ Err(_) if self.inputs.is_none() => {
-                failed.context("on seeded inputs, which --inputs can replace")?
-            }
-            ours => ours?,
+            let gap = if results.is_empty() { "" } else { "\n" };
+            terminal::result(format!("{gap}{}", report::text::comparison(results.push_mut(comparison))))
         };
-        model.tell_notices();
-        let folder =
-            tempfile::Builder::new().prefix("rtvm-bench-").tempdir().context("cannot make a temporary folder")?;
-        let like = (&**model, model.hardware().device(), model.options().passes.precision);
-        let job = Job::new(&self.python, folder.path(), onnx, like, inputs, ours.outputs())?;
-        arrays::write(&job.inputs, &inputs.named())?;
+        let saved: Vec<_> = self.from.iter().map(|path| results::read(path)).try_collect()?;
+        saved.into_iter().flatten().try_for_each(&mut add)?;
+        let session = Session::now();
+        let measured = iproduct!(&self.models, self.compilations.each())
+            .try_for_each(|(path, options)| self.measure(path, options, &session, &mut add));
 
-        let mut rows = vec![Row::ours(model)];
-        let (mut peers, mut missing) = (Vec::new(), Vec::new());
-        for &peer in self.against.iter().unique() {
-            match job.start(peer)? {
-                Started::Missing(advice) => missing.push(Row::missing(peer, advice)),
-                Started::Ready(process, greeting) => {
-                    let tolerance =
-                        [model.options().passes.precision, greeting.precision].map(|p| self.options.tolerance(p));
-                    let differences = comparison::differences(model, ours.outputs(), &job.read_outputs()?);
-                    let error = comparison::require_within(&differences, tolerance[0].max(tolerance[1]), peer.title())
-                        .with_context(|| format!("{} was not timed", path.display()))?;
-                    rows.push(Row::peer(peer, greeting, error));
-                    peers.push(process);
-                }
-            }
+        // What a long sweep has found is kept, even if its end fails.
+        if !results.is_empty() {
+            report::text::summary(&results).into_iter().try_for_each(terminal::result)?;
+            self.outputs.write(&results)?;
         }
-
-        let hardware = model.hardware();
-        if !hardware.simulated {
-            let theirs = peers.iter_mut().map(|peer| peer as &mut dyn Engine);
-            let mut engines = [&mut ours as &mut dyn Engine].into_iter().chain(theirs).collect_vec();
-            report::add_times(&mut rows, &turns::take(&mut engines, self.warmup, self.runs)?);
-            rows[0].device_ms = (hardware.device() != Device::Cpu).then(|| report::device_medians(ours.device_times()));
-            let present = peers.into_iter().map(|process| process.peer).collect_vec();
-            rows.iter_mut().zip(self.first_runs(path, &job, &present)?).for_each(|(row, first)| row.first_run = first);
-        }
-        rows.extend(missing);
-        Ok(Comparison {
-            model: path.to_string_lossy().into_owned(),
-            batch: inputs.tensors().first().and_then(|input| input.shape().first().copied()),
-            shapes: inputs.shapes(),
-            title: plan_report::target(model),
-            target: hardware.name.clone(),
-            hardware: hardware.description.clone(),
-            threads: hardware.threads,
-            precision: model.options().passes.precision,
-            simulated: hardware.simulated,
-            engines: rows,
-        })
+        measured?;
+        baseline.map_or(Ok(()), |baseline| baseline.require_no_regression(&results))
     }
 
-    /// Ours, and then each peer's.
-    fn first_runs(&self, path: &Path, job: &Job, peers: &[Peer]) -> Result<Vec<Option<FirstRun>>> {
-        let mut samples = vec![Vec::new(); 1 + peers.len()];
-        // A model that came through a pipe cannot be loaded again.
-        for _ in (0..FIRST_RUNS).filter(|_| path.is_file()) {
-            samples[0].push(first_run::measure(path, &job.inputs, &self.options, self.records.store())?);
-            for (&peer, samples) in peers.iter().zip(&mut samples[1..]) {
-                samples.push(job.first_run(peer)?);
+    /// Finds the slips in the command line before any time is spent.
+    fn check_usage(&self) -> Result<()> {
+        let needs_this_machine =
+            self.peers.entrants().next().is_some() || self.load.streams != [1] || self.profile.is_some();
+        if self.runner.runner.is_some() && needs_this_machine {
+            bail!(WrongUsage(
+                "--against, --streams and --profile do not work through --runner; run bench on that machine".into()
+            ));
+        }
+        let modules = self.models.len() * self.compilations.each().len();
+        if self.trtexec.save_engine.is_some() && modules > 1 {
+            bail!(WrongUsage("--saveEngine writes one module; give one model, precision and thread count".into()));
+        }
+        if self.profile.is_some() && modules * self.load.batch.len().max(1) > 1 {
+            bail!(WrongUsage("--profile writes one trace; give one model, batch, precision and thread count".into()));
+        }
+        for file in self.outputs.files().map(|(file, _)| file).chain(&self.trtexec.save_engine).chain(&self.profile) {
+            self.models.iter().chain(&self.onnx).try_for_each(|model| super::refuse_to_replace(file, model))?;
+            if let Some(folder) = file.parent().filter(|folder| *folder != "" && !folder.is_dir()) {
+                bail!("{}: cannot write it: there is no folder {}", file.display(), folder.display());
             }
         }
-        Ok(samples.iter().map(|samples| FirstRun::median(samples)).collect())
+        Ok(())
+    }
+
+    /// One compiled model, at each batch and number of streams.
+    fn measure(
+        &self,
+        path: &Path,
+        mut options: CompileOptions,
+        session: &Session,
+        add: &mut dyn FnMut(Comparison) -> Result<()>,
+    ) -> Result<()> {
+        self.runner.connect(path, &mut options)?;
+        let store = self.records.apply_best.then(|| self.store().to_owned());
+        let recipe = Recipe { model: path.to_owned(), options, store };
+        let (model, onnx) = self.load_model(&recipe)?;
+        if let Some(file) = &self.trtexec.save_engine {
+            model.save(file)?;
+            terminal::result(format!("Wrote {}", terminal::one_line(file.display())))?;
+        }
+        for batch in sweep::or_default(&self.load.batch).into_iter().filter(|_| !self.trtexec.skip_inference) {
+            // Each batch gets the schedules that a process of its own would.
+            let (inputs, model) = (self.load.inputs_for(&model, batch)?, model.beside(model.restarted()));
+            let site = Site { runner: &self.runner, recipe: &recipe, inputs: &inputs };
+            for &streams in &self.load.streams {
+                let (warmup_runs, warmup_time) = (self.warmup, self.warmup_time);
+                let contest = Contest {
+                    site,
+                    onnx: &onnx,
+                    model: &model,
+                    streams,
+                    peers: &self.peers,
+                    untuned: self.untuned,
+                    effort: Effort { warmup_runs, warmup_time, runs: self.runs, duration: self.duration },
+                    first_runs: self.first_runs,
+                    session,
+                };
+                let mut comparison = contest.hold(self.load.inputs.is_none())?;
+                if self.outputs.show_layers() {
+                    self.explain(&mut comparison, &model, site)?;
+                }
+                add(comparison)?;
+            }
+            if self.trtexec.dump_profile || self.profile.is_some() {
+                terminal::result("")?;
+                site.profile(&model, None)?.0.print(false)?;
+            }
+            self.profile.iter().try_for_each(|trace| profile::write_trace(&model.0, &inputs, None, trace))?;
+        }
+        Ok(())
+    }
+
+    /// The model, and the ONNX file for the peers.
+    fn load_model(&self, Recipe { model: path, options, store }: &Recipe) -> Result<(Loaded, PathBuf)> {
+        let (mut source, mut onnx) = (Source::read(path)?, path.clone());
+        match &mut source {
+            Source::Module(module) if self.peers.entrants().any(job::Entrant::is_peer) => {
+                onnx = origin::find(path, &module.metadata, self.onnx.as_deref())?;
+            }
+            Source::Onnx { metadata, .. } if self.trtexec.save_engine.is_some() => origin::record(path, metadata)?,
+            _ => {}
+        }
+        Ok((Loaded::from_source(source, options, store.as_deref())?, onnx))
+    }
+
+    fn store(&self) -> &Path {
+        self.records.log.as_deref().unwrap_or(Path::new(DEFAULT_LOG))
+    }
+
+    /// Adds where rtvm's time goes, and how its tuning went.
+    fn explain(&self, comparison: &mut Comparison, model: &Loaded, site: Site) -> Result<()> {
+        let Some(timing) = &comparison.ours().timing else { return Ok(()) };
+        let runs = ((PROFILE_MILLISECONDS / timing.latency_ms.median) as usize).clamp(PROFILE_RUNS[0], PROFILE_RUNS[1]);
+        let (hardware, (profile, plan)) = (model.hardware(), site.profile(model, Some(runs))?);
+        comparison.layers = Some(Layers {
+            peak_gflops: hardware.peak_flops(comparison.precision) / 1e9,
+            peak_gigabytes_per_second: hardware.peak_bytes_per_second() / 1e9,
+            rows: Vec::deserialize(&profile.json()["rows"])?,
+        });
+        if self.records.log.is_some() || twin::tuned_tasks(&plan) > 0 {
+            // The curve is an extra, and a store that cannot be read is no reason to lose the timings.
+            comparison.tuning = TuningCurve::read(self.store(), &plan, hardware).unwrap_or_else(|failure| {
+                terminal::notice(format!("the report has no tuning curve: {failure:#}"));
+                None
+            });
+        }
+        Ok(())
     }
 }
 
-/// The model's own shapes, with `batch` on each first axis that is open. With none open, the runtime says so.
-fn with_batch(model: &Model, batch: usize) -> Result<Shapes> {
-    let (graph, mut shapes) = (model.graph(), Inputs::seeded(model, &Shapes::new())?.shapes());
-    let inputs = graph.inputs.iter().map(|&input| graph.value(input)).filter(|input| input.ty.rank() > 0);
-    let (open, fixed): (Vec<_>, Vec<_>) = inputs.partition(|input| input.ty.shape[0].as_usize().is_none());
-    for input in if open.is_empty() { &fixed[..fixed.len().min(1)] } else { &open } {
-        shapes.entry(input.name.clone()).and_modify(|shape| shape[0] = batch);
-    }
-    Ok(shapes)
+/// People write `--duration=0` for trtexec, to let the count of runs decide alone.
+fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    if text == "0" { Ok(Duration::ZERO) } else { parse_time(text) }
+}
+
+fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim_end_matches('%').parse().ok();
+    percent.filter(|percent| (0.0..f64::INFINITY).contains(percent)).ok_or("expected a percentage such as 5")
 }

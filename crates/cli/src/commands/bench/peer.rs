@@ -1,191 +1,138 @@
-//! Other engines, each in a Python process of its own. `benches/peers/driver.py` is the other end.
+//! An engine in a process of its own. The other end is `drivers/driver.py`, or [`super::twin`].
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use itertools::Itertools;
-use rtvm_ir::{Precision, Tensor};
-use rtvm_runtime::{Device, Model};
-use serde::Deserialize;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use rtvm_ir::Precision;
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
-use super::first_run::FirstRun;
-use super::turns::Engine;
-use crate::arrays;
-use crate::inputs::Inputs;
+use super::engine::{Engine, Runs, Turn};
 
-const DRIVERS: [(&str, &str); 4] = [
-    ("driver.py", include_str!("../../../../../benches/peers/driver.py")),
-    ("job.py", include_str!("../../../../../benches/peers/job.py")),
-    ("ort_peer.py", include_str!("../../../../../benches/peers/ort_peer.py")),
-    ("openvino_peer.py", include_str!("../../../../../benches/peers/openvino_peer.py")),
-];
 /// Starts the lines that are answers. An engine may print others.
-const MARK: &str = "rtvm-peer ";
+pub const MARK: &str = "rtvm-peer ";
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash, clap::ValueEnum)]
-pub enum Peer {
-    /// ONNX Runtime
-    Ort,
-    /// OpenVINO, on the CPU
-    Openvino,
-}
-
-impl Peer {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Ort => "ort",
-            Self::Openvino => "openvino",
-        }
-    }
-
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Ort => "ONNX Runtime",
-            Self::Openvino => "OpenVINO",
-        }
-    }
-}
-
-#[derive(Deserialize)]
+/// The first answer of a peer that has run once and written its outputs.
+#[derive(Serialize, Deserialize)]
 pub struct Greeting {
     pub version: String,
     /// What it really computes in, which may be finer than what was asked for.
     pub precision: Precision,
+    pub settings: Option<String>,
+    /// Where it runs, if that is not where it was asked to.
+    pub device: Option<String>,
+    /// Converting, tuning or building that is done once and kept, and so is no part of a load.
+    pub prepare_ms: Option<f64>,
 }
 
-pub enum Started {
-    /// It has run once, and written its outputs.
-    Ready(Process, Greeting),
-    /// What to do to get it, or why it cannot run the model.
-    Missing(String),
+/// The answer of a fresh process that loads a model and runs it once.
+#[derive(Serialize, Deserialize)]
+pub struct ColdStart {
+    pub load_ms: f64,
+    pub first_ms: f64,
+    pub peak_bytes: Option<usize>,
+    pub baseline_bytes: Option<usize>,
 }
 
-/// One model at one set of inputs, as files in a temporary folder.
-pub struct Job<'a> {
-    python: &'a Path,
-    folder: &'a Path,
-    /// For the caller to write.
-    pub inputs: PathBuf,
-    outputs: usize,
+/// The error of a peer that is not installed.
+#[derive(Debug, Deserialize)]
+pub struct Missing {
+    pub missing: String,
+    pub install: Option<String>,
 }
 
-impl<'a> Job<'a> {
-    pub fn new(
-        python: &'a Path,
-        folder: &'a Path,
-        onnx: &Path,
-        (model, device, precision): (&Model, Device, Precision),
-        inputs: &Inputs,
-        outputs: &[Tensor],
-    ) -> Result<Self> {
-        let described = model.graph().outputs.iter().zip(outputs).map(|(output, tensor)| {
-            json!({"name": output.name, "dtype": arrays::type_name(tensor.dtype()), "shape": tensor.shape()})
-        });
-        let description = json!({
-            "model": onnx.to_string_lossy(),
-            "device": device,
-            "threads": model.hardware().threads,
-            "precision": precision,
-            "dimensions": rtvm_runtime::bind(model.graph(), &inputs.shapes())?,
-            "outputs": described.collect_vec(),
-        });
-        for (name, text) in DRIVERS.into_iter().chain([("job.json", description.to_string().as_str())]) {
-            fs::write(folder.join(name), text).with_context(|| format!("cannot write in {}", folder.display()))?;
-        }
-        Ok(Self { python, folder, inputs: folder.join("inputs.npz"), outputs: outputs.len() })
-    }
-
-    pub fn start(&self, peer: Peer) -> Result<Started> {
-        #[derive(Deserialize)]
-        #[serde(untagged)]
-        enum Answer {
-            Ready(Greeting),
-            Missing { missing: String },
-        }
-        let mut process = match self.spawn(peer, "serve") {
-            Ok(process) => process,
-            Err(error) => {
-                let python = self.python.display();
-                return Ok(Started::Missing(format!(
-                    "cannot start {python} ({error}); install Python 3, or name it with --python"
-                )));
-            }
-        };
-        Ok(match process.answer() {
-            Ok(Answer::Ready(greeting)) => Started::Ready(process, greeting),
-            Ok(Answer::Missing { missing }) => Started::Missing(missing),
-            Err(failure) => Started::Missing(failure.to_string()),
-        })
-    }
-
-    /// Those of the peer that was started last, in the model's order.
-    pub fn read_outputs(&self) -> Result<Vec<Tensor>> {
-        let read = |index| match arrays::read(&self.folder.join(format!("output{index}.npy")))? {
-            arrays::File::Lone(array) => Ok(array),
-            arrays::File::Named(_) => bail!("a peer wrote its outputs wrongly"),
-        };
-        (0..self.outputs).map(read).collect()
-    }
-
-    pub fn first_run(&self, peer: Peer) -> Result<FirstRun> {
-        self.spawn(peer, "first-run")?.answer()
-    }
-
-    fn spawn(&self, peer: Peer, mode: &str) -> io::Result<Process> {
-        // A file, since a pipe that nobody reads would stall an engine that warns a lot.
-        let log = self.folder.join(format!("{}.log", peer.name()));
-        let mut command = Command::new(self.python);
-        command.arg(self.folder.join("driver.py")).args([peer.name(), mode]);
-        // numpy's BLAS is not used here, and its threads would spin and take memory.
-        command.env("OPENBLAS_NUM_THREADS", "1");
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(File::create(&log)?).spawn()?;
-        let answers = BufReader::new(child.stdout.take().expect("it is piped"));
-        Ok(Process { peer, child, answers, log })
+impl std::fmt::Display for Missing {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.missing)?;
+        self.install.iter().try_for_each(|command| write!(f, ". To install it: {command}"))
     }
 }
+
+impl std::error::Error for Missing {}
 
 pub struct Process {
-    pub peer: Peer,
     child: Child,
-    answers: BufReader<ChildStdout>,
+    answers: Receiver<Vec<u8>>,
     log: PathBuf,
+    patience: Duration,
 }
 
 impl Process {
-    fn answer<T: DeserializeOwned>(&mut self) -> Result<T> {
-        for line in (&mut self.answers).split(b'\n') {
-            if let Some(answer) = line?.strip_prefix(MARK.as_bytes()) {
-                return Ok(serde_json::from_slice(answer)?);
+    /// Its standard error goes to the file `log`, since a pipe that nobody reads would stall an engine that warns a lot.
+    pub fn start(mut command: Command, log: &Path, patience: Duration) -> io::Result<Self> {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(File::create(log)?).spawn()?;
+        let lines = BufReader::new(child.stdout.take().expect("it is piped")).split(b'\n').map_while(Result::ok);
+        let (sender, answers) = mpsc::channel();
+        std::thread::spawn(move || {
+            let mut answers = lines.filter_map(|line| line.strip_prefix(MARK.as_bytes()).map(<[u8]>::to_vec));
+            answers.try_for_each(|answer| sender.send(answer))
+        });
+        Ok(Self { child, answers, log: log.to_owned(), patience })
+    }
+
+    pub fn answer<T: DeserializeOwned>(&mut self) -> Result<T> {
+        let line = match self.answers.recv_timeout(self.patience) {
+            Ok(line) => line,
+            Err(RecvTimeoutError::Timeout) => {
+                self.stop();
+                bail!("it gave no answer in {}; --peer-timeout allows more", humantime::format_duration(self.patience))
             }
+            Err(RecvTimeoutError::Disconnected) => {
+                let (status, log) = (self.child.wait()?, fs::read(&self.log).unwrap_or_default());
+                let last_lines = String::from_utf8_lossy(&log).lines().map(str::trim).tail(3).join(" | ");
+                bail!("it ended ({status}): {last_lines}")
+            }
+        };
+        let read = || -> serde_json::Result<Result<T>> {
+            let answer: serde_json::Value = serde_json::from_slice(&line)?;
+            Ok(match answer["failed"].as_str() {
+                Some(reason) => Err(anyhow::anyhow!("{reason}")),
+                None if answer["missing"].is_string() => Err(Missing::deserialize(answer)?.into()),
+                None => Ok(T::deserialize(answer)?),
+            })
+        };
+        read().context("its driver gave a malformed answer")?
+    }
+
+    fn stop(&mut self) {
+        if let Ok(None) = self.child.try_wait() {
+            kill_family(self.child.id() as i32);
+            self.child.wait().ok();
         }
-        let (status, log) = (self.child.wait()?, fs::read(&self.log).unwrap_or_default());
-        let last_lines = String::from_utf8_lossy(&log).lines().collect_vec().into_iter().tail(5).join("\n");
-        Err(anyhow!("{} failed ({status}): {last_lines}", self.peer.title()))
     }
 }
 
+/// A peer stays in our process group, so that Ctrl-C reaches it. What it has started is therefore found one by one.
+fn kill_family(process: i32) {
+    let threads = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
+    let children = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).join(" ");
+    kill(Pid::from_raw(process), Signal::SIGKILL).ok();
+    children.split_whitespace().filter_map(|child| child.parse().ok()).for_each(kill_family);
+}
+
 impl Engine for Process {
-    fn run(&mut self, untimed: usize, timed: usize) -> Result<Vec<f64>> {
+    fn turn(&mut self, runs: Runs) -> Result<Turn> {
+        let request = serde_json::to_string(&runs)? + "\n";
         // If the process is gone, its log says more than this write's error would.
-        self.child
-            .stdin
-            .as_mut()
-            .and_then(|requests| requests.write_all(format!("{untimed} {timed}\n").as_bytes()).ok());
+        self.child.stdin.as_mut().and_then(|requests| requests.write_all(request.as_bytes()).ok());
         self.answer()
     }
 
-    fn process_id(&self) -> u32 {
-        self.child.id()
+    fn process_id(&self) -> Option<u32> {
+        Some(self.child.id())
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.child.kill().and_then(|()| self.child.wait()).ok();
+        self.stop();
     }
 }

@@ -3,13 +3,14 @@
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use rtvm_ir::{Precision, Tensor};
 use rtvm_runtime::{Device, Model};
 
-use crate::arrays;
-use crate::commands::bench::peer::{Job, Peer, Started};
+use crate::commands::bench::job::{Entrant, Job, PeerOptions};
 use crate::inputs::Inputs;
+
+const ORT: Entrant = Entrant::Peer("ort");
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, clap::ValueEnum)]
 pub enum Engine {
@@ -32,7 +33,7 @@ impl Engine {
     pub fn title(self) -> &'static str {
         match self {
             Self::Tract => "tract",
-            Self::Ort => Peer::Ort.title(),
+            Self::Ort => ORT.title(),
         }
     }
 
@@ -40,7 +41,7 @@ impl Engine {
     pub fn answer(self, question: &Question) -> Result<Vec<Tensor>> {
         let outputs = match self {
             Self::Tract => tract(question)?,
-            Self::Ort => peer(Peer::Ort, question)?,
+            Self::Ort => peer(ORT, question)?,
         };
         ensure!(outputs.len() == question.expected.len(), "it gave {} outputs", outputs.len());
         Ok(outputs)
@@ -56,12 +57,8 @@ fn tract(Question { onnx, inputs, .. }: &Question) -> Result<Vec<Tensor>> {
     outputs.map_err(|_| anyhow!("it panicked"))?.map_err(anyhow::Error::msg)
 }
 
-fn peer(peer: Peer, &Question { onnx, python, model, inputs, expected }: &Question) -> Result<Vec<Tensor>> {
-    let folder = tempfile::Builder::new().prefix("rtvm-check-").tempdir().context("cannot make a temporary folder")?;
-    let job = Job::new(python, folder.path(), onnx, (model, Device::Cpu, Precision::Fp32), inputs, expected)?;
-    arrays::write(&job.inputs, &inputs.named())?;
-    match job.start(peer)? {
-        Started::Ready(..) => job.read_outputs(),
-        Started::Missing(advice) => bail!(advice),
-    }
+fn peer(peer: Entrant, &Question { onnx, python, model, inputs, expected }: &Question) -> Result<Vec<Tensor>> {
+    let options = PeerOptions::under(python);
+    let job = Job::new(&options, onnx, (model, Device::Cpu, Precision::Fp32), (inputs, expected), 1)?;
+    job.serve(peer).map(|(_, _, outputs)| outputs)
 }

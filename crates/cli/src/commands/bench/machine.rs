@@ -1,0 +1,56 @@
+//! The circumstances of a measurement: the machine, the time and the command.
+
+use std::sync::OnceLock;
+use std::time::SystemTime;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Session {
+    pub command: String,
+    /// RFC 3339, in UTC.
+    pub date: String,
+    /// Of the machine that the command ran on.
+    pub system: String,
+}
+
+static ARGUMENTS: OnceLock<Vec<String>> = OnceLock::new();
+
+/// The process's own arguments would not do, since the command may be running inside Python.
+pub fn remember_arguments(arguments: &[std::ffi::OsString]) {
+    ARGUMENTS.get_or_init(|| arguments.iter().map(|argument| argument.to_string_lossy().into_owned()).collect());
+}
+
+impl Session {
+    pub fn now() -> Self {
+        let is_plain =
+            |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_=,.:/+".contains(c));
+        let quoted = |word: &String| match shlex::try_quote(word) {
+            Ok(quoted) if !is_plain(word) => quoted.into_owned(),
+            _ => word.clone(),
+        };
+        let command = ARGUMENTS.get().into_iter().flatten().map(quoted).join(" ");
+        Self { command, date: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(), system: system() }
+    }
+}
+
+fn system() -> String {
+    let read = |file: &str| std::fs::read_to_string(file).ok();
+    let distribution = read("/etc/os-release").and_then(|release| {
+        Some(release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="))?.trim_matches('"').to_owned())
+    });
+    let kernel = read("/proc/sys/kernel/osrelease").map(|release| format!("kernel {}", release.trim()));
+    let cores =
+        std::thread::available_parallelism().ok().map(|cores| crate::terminal::count(cores.get(), "usable core"));
+    let memory = bytes_in("/proc/meminfo", "MemTotal").map(crate::terminal::size);
+    let name = distribution.unwrap_or_else(|| std::env::consts::OS.to_owned());
+    [Some(name), kernel, Some(std::env::consts::ARCH.to_owned()), cores, memory].into_iter().flatten().join(", ")
+}
+
+/// A size in one of the kernel's status files.
+pub fn bytes_in(file: &str, field: &str) -> Option<usize> {
+    let status = std::fs::read_to_string(file).ok()?;
+    let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.trim().strip_suffix(" kB"));
+    Some(value?.parse::<usize>().ok()? << 10)
+}
