@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use rtvm::internal::{self, Source};
 use rtvm_ir::Precision;
+use rtvm_runtime::{Device, Hardware};
 
 use crate::inputs::Inputs;
 use crate::options::{CompileOptions, SampleOptions};
@@ -21,6 +22,21 @@ impl Loaded {
 
     pub fn from_source(source: Source, options: &CompileOptions, store: Option<&Path>) -> Result<Self> {
         Self::calibrated(source.compile(&options.for_library(store), None, &mut |_, _| {})?, options)
+    }
+
+    /// To be looked at. A module for another kind of CPU stays so, where [`Loaded::from_file`] would replan it to run.
+    pub fn as_compiled(path: &Path, options: &CompileOptions, store: Option<&Path>) -> Result<Self> {
+        let (source, mut settings) = (Source::read(path)?, options.for_library(store));
+        if let Source::Module(module) = &source
+            && let Ok(hardware) = Hardware::resolve(
+                options.target.as_ref().unwrap_or(&module.options.target),
+                options.threads.or(module.options.threads),
+            )
+            && (hardware.device(), hardware.present) == (Device::Cpu, false)
+        {
+            settings = internal::aim_at(settings, hardware);
+        }
+        Self::calibrated(source.compile(&settings, None, &mut |_, _| {})?, options)
     }
 
     /// Calibrates the model, if the options ask for that.

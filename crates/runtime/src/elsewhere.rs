@@ -1,7 +1,7 @@
 //! The hardware of another machine, as that machine describes it. Models can be planned and saved for it here.
 
 use rtvm_ir::Precision;
-use rtvm_kir::Target;
+use rtvm_kir::{Cpu, Target};
 
 use crate::hardware::MOST_THREADS;
 use crate::{Error, Hardware, Result};
@@ -26,7 +26,7 @@ impl Hardware {
             Target::Cpu(cpu) => {
                 (cpu.threads, hardware.threads) = (host_threads, host_threads);
                 cpu.lanes.is_power_of_two()
-                    && (16..=64).contains(&cpu.vector_registers)
+                    && cpu.vector_registers == Cpu::typical(cpu.isa, 1).vector_registers
                     && within(&[cpu.lanes, cpu.fmas_per_cycle, cpu.fma_latency, cpu.loads_per_cycle], 1 << 12)
                     && within(&[cpu.cache_line, cpu.l1, cpu.l2, cpu.l3], 1 << 34)
                     && [cpu.cycles_per_second, cpu.memory_bytes_per_cycle].iter().all(is_rate)

@@ -4,6 +4,9 @@ use rtvm_kir::NeonDot;
 
 use super::tile::Products;
 
+/// Arm's narrower cores run out of issue slots before they run out of load ports, so a tile's loads count for more.
+pub const LOAD_WEIGHT: f64 = 2.5;
+
 /// The vector registers beyond the sums and the operands.
 pub fn spare_registers(dot: NeonDot, products: Products, rows: usize, vectors: usize) -> usize {
     match (products, dot) {

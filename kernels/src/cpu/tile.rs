@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use rtvm_kir::{Access, BufferId, Builder, Cpu, Expr, Index, Scalar, Stmt, Type, Var};
+use rtvm_kir::{Access, BufferId, Builder, Cpu, Expr, Index, Isa, Scalar, Stmt, Type, Var};
+
+use super::neon;
 
 /// What one step of a tile multiplies. Each lane of an operand holds 32 bits.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,7 +48,7 @@ impl Tile {
     /// Besides the sums, the smaller operand is held in registers while the other passes through one.
     pub fn fits(cpu: &Cpu, products: Products, rows: usize, vectors: usize) -> bool {
         let spare = match cpu.isa {
-            rtvm_kir::Isa::Neon(dot) => super::neon::spare_registers(dot, products, rows, vectors),
+            Isa::Neon(dot) => neon::spare_registers(dot, products, rows, vectors),
             isa => usize::from(products != Products::Floats && !isa.has_dot_products()),
         };
         rows * vectors + rows.min(vectors) + spare < cpu.vector_registers
@@ -58,7 +60,8 @@ impl Tile {
             return cycles;
         }
         let multiplies = (rows * vectors) as f64 / cpu.fmas_per_cycle as f64;
-        let loads = (rows + vectors) as f64 / cpu.loads_per_cycle as f64;
+        let load_weight = if let Isa::Neon(_) = cpu.isa { neon::LOAD_WEIGHT } else { 1.0 };
+        let loads = (rows + vectors) as f64 * load_weight / cpu.loads_per_cycle as f64;
         let latency = cpu.fma_latency as f64;
         // Two limits that are nearly reached together delay each other.
         (multiplies.powi(8) + loads.powi(8) + latency.powi(8)).sqrt().sqrt().sqrt()

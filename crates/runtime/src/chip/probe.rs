@@ -15,9 +15,11 @@ pub fn chip() -> Chip {
 /// which knows only qemu. Kernels since 6.1 also name their own architecture.
 fn runs_inside_another_program() -> bool {
     let links = ["/proc/self/exe", "/proc/thread-self/exe"].map(fs::read_link);
+    // Linux and Rust spell only some architectures alike.
+    let is_comparable = cfg!(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64"));
     let kernel = fs::read_to_string("/proc/sys/kernel/arch");
     matches!(links, [Ok(claimed), Ok(real)] if claimed != real)
-        || kernel.is_ok_and(|architecture| architecture.trim() != std::env::consts::ARCH)
+        || is_comparable && kernel.is_ok_and(|architecture| architecture.trim() != std::env::consts::ARCH)
 }
 
 #[cfg(target_arch = "x86_64")]
