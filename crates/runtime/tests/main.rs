@@ -11,6 +11,8 @@ mod running;
 mod segments;
 mod shapes;
 mod targets;
+#[cfg(feature = "wgpu")]
+mod wgpu;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -133,7 +135,13 @@ fn with_environment(variables: &[(&str, &OsStr)], body: impl FnOnce()) {
     if std::env::var_os(INSIDE).is_some() {
         return body();
     }
-    let mut command = Command::new(std::env::current_exe().unwrap());
+    let mut program = vec![std::env::current_exe().unwrap()];
+    // Without binfmt_misc, the kernel cannot start a foreign program by itself.
+    if std::env::var_os(targets::EMULATED).is_some() {
+        program.insert(0, format!("qemu-{}", std::env::consts::ARCH).into());
+    }
+    let mut command = Command::new(&program[0]);
+    command.args(&program[1..]);
     command.args([std::thread::current().name().unwrap(), "--exact"]).env(INSIDE, "1");
     let output = command.envs(variables.iter().copied()).output().unwrap();
     let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();

@@ -1,9 +1,12 @@
 //! Templates against the reference operators.
 
 mod cpu;
+mod cpu_schedules;
 mod gpu;
 mod layers;
 mod machine_code;
+mod riscv;
+mod wgsl;
 
 use rtvm_ir::{DType, Op, Precision, Task, Tensor};
 use rtvm_kernels::{Lowered, Role};
