@@ -269,7 +269,7 @@ impl Template for Contraction {
     fn starts(&self) -> Vec<Vec<usize>> {
         let (sums, rows, all) = (self.cpu.vector_registers * 3 / 4, self.row_axis().output, 1 << 40);
         let mut starts = vec![vec![0, 1, 1, 1, 1, 1, 1, all, 0, 0, 0, 1]];
-        for vectors in [2, 3] {
+        for vectors in 2..=if self.cpu.vector_registers < 32 { 3 } else { 4 } {
             let pixels =
                 (1..=sums / vectors).rfind(|&rows| Tile::fits(&self.cpu, self.products, rows, vectors)).unwrap_or(1);
             starts.push(vec![0, pixels, vectors, 64, 4, all, rows, 1, 1, 1, 1, 1]);
