@@ -4,8 +4,7 @@
 
 use itertools::Itertools;
 use rtvm_ir::{
-    BinaryOp, Concat, Dim, Expand, Gather, Node, Op, Pad, PadMode, Resize, ResizeTaps, Result, Slice, SliceAxis,
-    Tensor, ValueId,
+    BinaryOp, Concat, Dim, Expand, Gather, Node, Op, Pad, Resize, ResizeTaps, Result, Slice, SliceAxis, Tensor, ValueId,
 };
 
 use crate::rewrite::Rewriter;
@@ -25,12 +24,12 @@ pub(super) fn pad(new: &mut Rewriter, node: &Node, op: &Pad) -> Result<Option<Va
         let Some(indices) = (padded <= LONGEST_AXIS).then(|| moved_indices(along_axis.into(), extent)).flatten() else {
             return Ok(None);
         };
-        if op.mode != PadMode::Constant {
-            x = pick(new, node, x, axis, &indices)?;
-            continue;
-        }
+        // What is kept is one part, so that it is moved whole or not at all.
+        let added = pads.each_ref().map(|pad| pad.as_i64().unwrap_or(0).clamp(0, padded as i64) as usize);
+        let (before, rest) = indices.split_at(added[0]);
+        let (middle, after) = rest.split_at(rest.len().saturating_sub(added[1]));
         let mut parts = Vec::new();
-        for run in indices.chunk_by(|a, b| (*a < 0) == (*b < 0)) {
+        for run in [before, middle, after].into_iter().filter(|run| !run.is_empty()) {
             parts.push(if run[0] < 0 {
                 filling(new, node, x, axis, run.len())?
             } else {
@@ -104,18 +103,33 @@ pub(super) fn resize(new: &mut Rewriter, node: &Node, op: &Resize) -> Result<Opt
 }
 
 fn weighted_sum(new: &mut Rewriter, node: &Node, x: ValueId, taps: &ResizeTaps) -> Result<ValueId> {
+    let (axis, len) = (taps.axis, taps.indices[0].len());
+    // Where runs of neighbours read the same elements, those are gathered once, and one pass weighs all the taps.
+    let is_run = |&run: &usize| {
+        len.is_multiple_of(run) && taps.indices.iter().flat_map(|all| all.chunks(run)).all(|run| run.iter().all_equal())
+    };
+    // Along the last axis, a run would be too short for the vectors.
+    let takes_runs = !taps.is_gather() && axis + 1 < new.shape(x).len();
+    let run = (2..=len).rfind(is_run).filter(|_| takes_runs).unwrap_or(1);
+    let spliced = |shape: &[Dim], extents: &[usize]| {
+        [&shape[..axis], &extents.iter().map(|&extent| extent.into()).collect_vec(), &shape[axis + 1..]].concat()
+    };
     let mut sum = None;
     for (indices, weights) in taps.indices.iter().zip(&taps.weights) {
-        let mut term = pick(new, node, x, taps.axis, &indices.iter().map(|&index| index as i64).collect_vec())?;
+        let mut term = pick(new, node, x, axis, &indices.iter().step_by(run).map(|&index| index as i64).collect_vec())?;
+        let mut shape = vec![1; new.shape(x).len() - axis];
+        shape[0] = len / run;
+        if run > 1 {
+            term = new.reshape(node, term, spliced(new.shape(x), &[len / run, 1]))?;
+            shape.insert(1, run);
+        }
         if !taps.is_gather() {
-            let mut shape = vec![1; new.shape(x).len() - taps.axis];
-            shape[0] = weights.len();
             let weights = new.graph.add_constant("weights", Tensor::from_vec(shape, weights.clone()));
             term = new.add(node, BinaryOp::Mul, &[term, weights])?;
         }
         sum = Some(sum.map_or(Ok(term), |sum| new.add(node, BinaryOp::Add, &[sum, term]))?);
     }
-    Ok(sum.expect("an axis has a tap"))
+    new.reshape(node, sum.expect("an axis has a tap"), spliced(new.shape(x), &[len]))
 }
 
 /// The elements of `x` at these indices along the axis: a view if they rise evenly.

@@ -176,6 +176,13 @@ fn a_resize_is_a_repeat_only_where_its_coordinates_say_so() {
 }
 
 #[test]
+fn rows_that_a_resize_makes_from_the_same_two_are_weighed_in_one_pass() {
+    let enlarged = "const %g: f32[3,3] = [0,0,1, 0,0,1, 0,0,1]; %y = resize(%x, %g) {shape=[BATCH,24,6], \
+                    interpolation=linear, coordinates=half_pixel, cubic_coefficient=-0.75}";
+    takes(enlarged, "gather gather mul+mul+add");
+}
+
+#[test]
 fn padding_needs_no_kernel_of_its_own() {
     let padded = |mode: &str| {
         format!(
@@ -183,8 +190,9 @@ fn padding_needs_no_kernel_of_its_own() {
              %y = CONV(%p, 8, 2)"
         )
     };
-    takes(&padded("reflect"), "conv gather conv");
-    takes(&padded("edge"), "conv gather conv");
+    // The convolution writes the middle in place, and the other steps are the two borders.
+    takes(&padded("reflect"), "conv gather copy conv");
+    takes(&padded("edge"), "conv gather copy conv");
     takes(&padded("constant"), "conv copy copy conv");
 }
 
