@@ -1,9 +1,9 @@
-//! Recognises norms, GELU and Softmax in the arithmetic that exporters spell them in.
+//! Recognises norms, GELU, Mish and Softmax in the arithmetic that exporters spell them in.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, SQRT_2};
 
 use rtvm_ir::ReduceOp::{Max, Mean, Sum};
-use rtvm_ir::UnaryOp::{Erf, Exp, Reciprocal, Sqrt, Tanh};
+use rtvm_ir::UnaryOp::{Abs, Erf, Exp, Log, Neg, Reciprocal, Relu, Sigmoid, Sqrt, Tanh};
 use rtvm_ir::{BinaryOp, DType, Graph, Node, Norm, NormKind, Op, Result, Softmax, UnaryOp, ValueId};
 
 use super::pattern::{Match, Pattern, named, pow, product, reduce, unary};
@@ -49,13 +49,35 @@ fn idioms() -> Vec<(Pattern, Meaning)> {
     ]
 }
 
+/// With Softplus as the importer spells it.
+fn mish() -> Pattern {
+    let x = &named("x");
+    let power = &unary(Exp, unary(Neg, unary(Abs, x)));
+    let sum = &(power + 1.0);
+    x * unary(Tanh, unary(Relu, x) + (unary(Log, sum) + (power - (sum - 1.0)) / sum))
+}
+
+/// `tanh(softplus(x))` is `t / (2 - t)`, where `t` is `s * (2 - s)` and `s` the sigmoid: a third of the work.
+fn shorter_mish(new: &mut Rewriter, node: &Node, x: ValueId) -> Result<ValueId> {
+    let two = new.add_number(2.0, DType::F32);
+    let sigmoid = new.add(node, Sigmoid, &[x])?;
+    let gate = [BinaryOp::Mul, BinaryOp::Div].into_iter().try_fold(sigmoid, |value, op| {
+        let rest = new.add(node, BinaryOp::Sub, &[two, value])?;
+        new.add(node, op, &[value, rest])
+    })?;
+    new.add(node, BinaryOp::Mul, &[x, gate])
+}
+
 pub(crate) fn run(graph: &Graph) -> Result<Graph> {
-    let idioms = idioms();
+    let (idioms, mish) = (idioms(), mish());
     rewrite(graph, |new, node| {
         // Narrower types round after each step, which one operator would not.
         let ty = graph.ty(node.output());
         if ty.dtype != DType::F32 || !matches!(node.op, Op::Binary(_)) {
             return Ok(None);
+        }
+        if let Some(x) = mish.find(new, node).and_then(|found| found.value("x")).filter(|&x| new.graph.ty(x) == ty) {
+            return shorter_mish(new, node, x).map(Some);
         }
         let recognised = idioms.iter().find_map(|(pattern, meaning)| {
             let found = pattern.find(new, node)?;

@@ -81,6 +81,15 @@ fn gelu() {
 }
 
 #[test]
+fn mish() {
+    let softplus = "%a = abs(%x); %n = neg(%a); %p = exp(%n); %s = add(%p, #1); %l = log(%s); %b = sub(%s, #1); \
+                    %c = sub(%p, %b); %d = div(%c, %s); %e = add(%l, %d); %r = relu(%x); %f = add(%r, %e)";
+    let mish = format!("{X}; {softplus}; %t = tanh(%f); %y = mul(%x, %t)");
+    assert_eq!(operators(&mish), "sigmoid sub mul sub div mul");
+    assert!(operators(&mish.replace("relu(%x)", "relu(%n)")).contains("tanh"));
+}
+
+#[test]
 fn softmax() {
     let rest = "%e = exp(%d); %t = reduce(%e) {op=sum, axes=[1], keep_dims=true}; %y = div(%e, %t)";
     assert_eq!(
