@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::sync::OnceLock;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rtvm_ir::Precision;
 use rtvm_kir::{Cpu, Gpu, Scalar, Target};
@@ -13,6 +13,8 @@ use crate::memory::Code;
 
 /// The best of this many, some tens of microseconds each, is at full clock and was not interrupted.
 const PROBES: usize = 200;
+/// An emulator would take many seconds for them all.
+const PROBING: Duration = Duration::from_millis(200);
 
 impl Hardware {
     /// Floating-point operations a second. For this machine's CPU it is measured on one core, on the first call, and
@@ -50,7 +52,9 @@ fn probe(cpu: &Cpu) -> Option<f64> {
         unsafe { code.call(0, &[output.as_mut_ptr().expose_provenance()], 0, 0) };
         start.elapsed()
     };
-    Some(flops as f64 / (0..PROBES).map(once).min()?.as_secs_f64())
+    let started = Instant::now();
+    let probes = (0..PROBES).take_while(|&probe| probe == 0 || started.elapsed() < PROBING);
+    Some(flops as f64 / probes.map(once).min()?.as_secs_f64())
 }
 
 /// Of one multiprocessor, dense, with fp32 sums.

@@ -1,5 +1,7 @@
 //! Compares a few entrants by timing them in turns, so that a drifting machine and a lucky timing favour none.
 
+use std::hash::Hash;
+
 use itertools::Itertools;
 
 /// Fewer rounds than this decide nothing.
@@ -52,12 +54,16 @@ impl<T: Clone + PartialEq> Contest<T> {
         }
     }
 
-    /// A fresh contest between the favourites and the fastest challengers, `most` in all.
-    pub fn next_stage(&self, most: usize) -> Contest<T> {
+    /// A fresh contest between the favourites and the fastest challengers, `most` in all. The fastest of each kind come
+    /// first, in the order of the kinds.
+    pub fn next_stage<K: Ord + Hash + Copy>(&self, most: usize, kind: impl Fn(&T) -> K) -> Contest<T> {
         let mut challengers = (self.favourites..self.entrants.len()).collect_vec();
         if let Some(seconds) = self.seconds() {
             challengers.sort_by(|&a, &b| seconds[a].total_cmp(&seconds[b]));
         }
+        let kind = |index: &usize| kind(&self.entrants[*index]);
+        let leaders = challengers.iter().copied().unique_by(kind).sorted_by_key(kind);
+        let mut challengers = leaders.chain(challengers).unique().collect_vec();
         challengers.truncate(most.saturating_sub(self.favourites));
         let entrant = |index: usize| self.entrants[index].clone();
         Contest::new((0..self.favourites).map(entrant), challengers.into_iter().map(entrant))
@@ -108,7 +114,13 @@ mod tests {
         let contest = contest(&[[1.0, 0.5, 0.9], [2.0, 2.2, 1.8], [1.5, 1.65, 1.35]]);
         assert_eq!(contest.winner(), Some(&2));
         assert!((contest.seconds_of(&2).unwrap() / contest.seconds_of(&0).unwrap() - 0.9).abs() < 1e-9);
-        assert_eq!(contest.next_stage(2).entrants(), [0, 2]);
+        assert_eq!(contest.next_stage(2, |_| ()).entrants(), [0, 2]);
+    }
+
+    #[test]
+    fn each_kind_keeps_its_fastest_for_the_next_stage() {
+        let contest = contest(&[[1.0, 0.8, 0.7, 0.9, 0.95]; 2]);
+        assert_eq!(contest.next_stage(4, |&entrant| entrant < 3).entrants(), [0, 3, 2, 1]);
     }
 
     #[test]

@@ -45,13 +45,13 @@ pub(crate) struct Finals<'a> {
     /// For each task, the last contest that came to a result.
     contests: Vec<Contest<Point>>,
     pub whole_model: Option<ModelTimes>,
-    /// The winners together were slower than the defaults.
-    defaults_won: bool,
+    /// Set if the entrants of this number together beat the tasks' own winners. The defaults are number 0.
+    line_up: Option<usize>,
 }
 
 impl<'a> Finals<'a> {
     pub fn new(model: &'a Model, weight_bytes: usize) -> Finals<'a> {
-        Finals { model, weight_bytes, contests: Vec::new(), whole_model: None, defaults_won: false }
+        Finals { model, weight_bytes, contests: Vec::new(), whole_model: None, line_up: None }
     }
 
     /// About how long [`Finals::run`] would take if it were not hurried.
@@ -66,7 +66,7 @@ impl<'a> Finals<'a> {
             + self.weight_bytes as f64 / PACKED_BYTES_PER_SECOND;
         let run: f64 = state.workloads.iter().map(|task| task.uses as f64 * task.expected_seconds()).sum();
         // Each timed run follows one that warms the caches.
-        (VARIANTS + 2) as f64 * compile + (2 * (VARIANTS * profile_rounds + 2 * run_rounds)) as f64 * run
+        (VARIANTS + 2) as f64 * compile + (2 * (VARIANTS * profile_rounds + (VARIANTS + 1) * run_rounds)) as f64 * run
     }
 
     /// Stores the winners, which from then on outrank every single timing. If cut short, the results so far stand.
@@ -121,9 +121,9 @@ impl<'a> Finals<'a> {
         let verdict = |workload: &Workload| {
             let contest = self.contests.get(workload.number)?;
             let default_seconds = contest.seconds_of(&workload.space.default);
-            let point = match default_seconds {
-                Some(_) if self.defaults_won => &workload.space.default,
-                _ => contest.winner()?,
+            let point = match self.line_up.filter(|_| default_seconds.is_some()) {
+                Some(number) => contest.entrants().get(number).unwrap_or(&workload.space.default),
+                None => contest.winner()?,
             };
             Some(Verdict { point: point.clone(), seconds: contest.seconds_of(point)?, default_seconds })
         };
@@ -151,11 +151,15 @@ impl<'a> Finals<'a> {
     }
 
     /// Variant `n` of the model runs each task's entrant `n`, so that one run times an entrant of every task.
+    /// Entrants that divide their work among threads alike have the same number, and so are timed as neighbours.
     /// Returns the number of variants.
     fn time_inside_model(&mut self, lane: &mut Lane, most_variants: usize) -> Result<usize, Stop> {
         let session = lane.session;
         (session.progress)(Event::Stage(Stage::WholeModel));
-        let mut contests = self.contests.iter().map(|contest| contest.next_stage(most_variants)).collect_vec();
+        let next = |(contest, task): (&Contest<Point>, &Workload)| {
+            contest.next_stage(most_variants, |point| task.space.divides_filters(point))
+        };
+        let mut contests = self.contests.iter().zip(session.state().workloads.iter()).map(next).collect_vec();
         let variants = contests.iter().map(|contest| contest.entrants().len()).max().unwrap_or(0);
         lane.take_turn(Stage::WholeModel)?;
         lane.runner.load_model(self.model, self.model.samples())?;
@@ -177,13 +181,13 @@ impl<'a> Finals<'a> {
         timed.map(|()| variants)
     }
 
-    /// Compares variant 0, which holds the defaults, with a new one of the winners.
-    fn time_whole_model(&mut self, lane: &mut Lane, tuned: usize) -> Result<(), Stop> {
+    /// Compares the variants, of which the first holds the defaults, with a new one of the winners.
+    fn time_whole_model(&mut self, lane: &mut Lane, variants: usize) -> Result<(), Stop> {
         let winners = self.contests.iter().map(|contest| contest.winner().or(contest.entrants().first()));
         let winners = schedules(lane.session, winners);
         let defaults = schedules(lane.session, self.contests.iter().map(|contest| contest.entrants().first()));
-        let tuned = if winners == defaults { 0 } else { lane.runner.add_variant(winners).map(|_| tuned)? };
-        let mut contest = Contest::new([], [0, tuned]);
+        let tuned = if winners == defaults { 0 } else { lane.runner.add_variant(winners).map(|_| variants)? };
+        let mut contest = Contest::new([tuned], 0..variants);
         let timed = repeat(lane, RUN_ROUNDS, 0.0, |runner| {
             // The untimed run leaves the caches as a user's repeated runs do, not as the rival did.
             let seconds = contest.entrants().iter().map(|&variant| runner.run(variant, 1, 1).map(|runs| runs[0].0));
@@ -191,9 +195,10 @@ impl<'a> Finals<'a> {
             Ok(())
         });
         if contest.rounds() >= FEWEST_RUN_ROUNDS
-            && let Some((before, after)) = contest.seconds_of(&0).zip(contest.seconds_of(&tuned))
+            && let Some(&best) = contest.winner()
+            && let Some((before, after)) = contest.seconds_of(&0).zip(contest.seconds_of(&best))
         {
-            self.defaults_won = after > before;
+            self.line_up = if after > before { Some(0) } else { Some(best).filter(|&best| best != tuned) };
             self.whole_model = Some(ModelTimes { before, after: after.min(before) });
         }
         timed
@@ -206,7 +211,10 @@ fn finalists(session: &Session, workload: &Workload) -> Result<Contest<Point>> {
     let confirmed = stored.filter(|trial| matches!(trial.outcome, Outcome::Confirmed { .. }));
     let shipped = || workload.shipped.clone().filter(|point| workload.seconds_of(point).is_some());
     let champion = confirmed.and_then(|trial| workload.space.point(&trial.schedule)).or_else(shipped);
-    let fastest = workload.search.timed().iter().take(FINALISTS).map(|(_, point)| point.clone());
+    let timed = || workload.search.timed().iter().map(|(_, point)| point);
+    // Timed alone, a task reads nothing that another core wrote, so the other way to divide it gets its chance too.
+    let fastest =
+        timed().take(FINALISTS).chain(timed().unique_by(|point| workload.space.divides_filters(point))).cloned();
     Ok(Contest::new(default.into_iter().chain(champion), fastest))
 }
 

@@ -97,6 +97,11 @@ impl TemplateSpace {
         self.space.knobs().iter().zip(point).map(|(knob, &value)| (knob.name.to_owned(), value)).collect()
     }
 
+    /// Whether threads divide the filters rather than the pixels. What that costs depends on how the neighbours do it.
+    pub fn divides_filters(&self, point: &Point) -> bool {
+        self.space.knobs().iter().zip(point).any(|(knob, &value)| knob.name.ends_with("filters_first") && value == 1)
+    }
+
     /// Whether a schedule from a record meets the template's preconditions.
     pub fn check(&self, schedule: &Schedule) -> Result<(), Invalid> {
         self.space.estimate(schedule).map(drop)

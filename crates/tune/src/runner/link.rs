@@ -64,10 +64,10 @@ impl<'a> Link<'a> {
     /// Starts a worker, which must have the hardware of the last.
     pub fn start(&mut self) -> Result<(), Absence> {
         let mut process = Process::spawn(&self.launch).map_err(|error| Absence::Failed(error.to_string()))?;
-        let greeting = match process.ask(&self.hello, NO_LIMIT, self.patience, &self.clock) {
+        let greeting = match process.ask(&self.hello, self.patience, self.patience, &self.clock) {
             Ok(Ok((Reply::Greeting(message), _))) => Greeting::from_message(&message).map_err(Absence::Unfit)?,
             Ok(Ok((reply, _))) => return Err(Absence::Unfit(complaint(reply))),
-            Ok(Err(Lost { how: Loss::Silent, reason })) => return Err(Absence::Silent(reason)),
+            Ok(Err(Lost { how: Loss::Silent | Loss::Overdue, reason })) => return Err(Absence::Silent(reason)),
             Ok(Err(Lost { reason, .. })) => return Err(Absence::Failed(reason)),
             Err(_) => return Err(Absence::Interrupted(process.with_last_words("no answer in time".to_owned()))),
         };
