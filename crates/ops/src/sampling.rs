@@ -15,8 +15,9 @@ type Tap = (usize, f64);
 
 /// The points whose taps are found once for all channels, and are one thread's work.
 const POINTS: usize = 1024;
-/// The channels of a bin that are summed together, in registers.
+/// The channels that are summed together, in registers: of a bin, and of a point, whose image often has few.
 const CHANNELS: usize = 32;
+const POINT_CHANNELS: usize = 8;
 
 pub(crate) fn sample(op: Sample, x: &Tensor, positions: &Tensor, shape: &[usize]) -> Tensor {
     match x.dtype() {
@@ -32,9 +33,9 @@ where
     f64: AsPrimitive<T>,
 {
     let (channels, points, extents) = (shape[1], shape[2], &x.shape()[2..]);
-    let (plane, positions) = (extents.iter().product::<usize>(), positions.to_f64_vec());
-    let mut result = vec![T::ZERO; shape.iter().product()];
-    let images = x.as_slice::<T>().chunks(channels * plane).zip(positions.chunks(points * extents.len()));
+    let (positions, mut result) = (positions.to_f64_vec(), vec![T::ZERO; shape.iter().product()]);
+    let grouped = in_groups::<T, POINT_CHANNELS>(x);
+    let images = grouped.chunks(channels.div_ceil(POINT_CHANNELS)).zip(positions.chunks(points * extents.len()));
     let mut pieces = Vec::new();
     for ((image, positions), result) in images.zip(result.chunks_mut(channels * points)) {
         let mut rows: Vec<_> = result.chunks_mut(points).map(|row| row.chunks_mut(POINTS)).collect();
@@ -42,15 +43,18 @@ where
             pieces.push((image, positions, rows.iter_mut().filter_map(Iterator::next).collect::<Vec<_>>()));
         }
     }
-    pieces.into_par_iter().for_each(|(image, positions, rows)| {
+    pieces.into_par_iter().for_each(|(image, positions, mut rows)| {
         let (taps, counts) = point_taps(op, positions, extents);
         let taps: Vec<(usize, T)> = taps.into_iter().map(|(offset, weight)| (offset, weight.as_())).collect();
-        for (row, plane) in rows.into_iter().zip(image.chunks(plane)) {
+        let mut sums = Vec::with_capacity(counts.len());
+        for (rows, pixels) in rows.chunks_mut(POINT_CHANNELS).zip(image) {
             let mut taps = &taps[..];
-            for (sum, &count) in row.iter_mut().zip(&counts) {
+            sums.clear();
+            sums.extend(counts.iter().map(|&count| {
                 let own = taps.split_off(..count).expect("the taps are counted");
-                *sum = own.iter().fold(T::ZERO, |sum, &(offset, weight)| sum.add(plane[offset].mul(weight)));
-            }
+                weighed(pixels, own, T::ZERO, T::add)
+            }));
+            ungroup(&sums, rows.iter_mut().map(|row| &mut **row));
         }
     });
     Tensor::from_vec(shape, result)
@@ -102,25 +106,25 @@ pub(crate) fn roi_align(op: RoiAlign, [x, regions, images]: [&Tensor; 3], shape:
         return Ok(Tensor::zeros(x.dtype(), shape));
     }
     let (x, regions) = (cast(x, DType::F32), cast(regions, DType::F32));
-    let (plane, places, groups) = (height * width, op.bins[0] * op.bins[1], channels.div_ceil(CHANNELS));
-    let grouped: Vec<_> = x.as_slice().par_chunks(channels * plane).flat_map(|x| in_groups(x, plane)).collect();
+    let (places, groups) = (op.bins[0] * op.bins[1], channels.div_ceil(CHANNELS));
+    let grouped = in_groups::<f32, CHANNELS>(&x);
     let mut result = vec![0.0; shape.iter().product()];
     let regions = regions.as_slice::<f32>().as_chunks().0.par_iter().zip(images.as_slice::<i64>());
     let align = |((&[x1, y1, x2, y2], &index), result): ((&[f32; 4], &i64), &mut [f32])| {
         let image =
             usize::try_from(index).ok().filter(|&image| image < count).ok_or(Error::Index { index, extent: count })?;
         let (rows, columns) = (bins(op, [y1, y2], op.bins[0], height)?, bins(op, [x1, x2], op.bins[1], width)?);
-        let mut binned = Vec::with_capacity(places);
+        let taps = |(rows, columns): (&Vec<Tap>, &Vec<Tap>)| -> Vec<_> {
+            iproduct!(rows, columns).map(|(y, x)| (y.0 * width + x.0, (y.1 * x.1) as f32)).collect()
+        };
+        let (taps, mut binned): (Vec<_>, _) = (iproduct!(&rows, &columns).map(taps).collect(), Vec::new());
         for (pixels, planes) in grouped[image * groups..].iter().zip(result.chunks_mut(CHANNELS * places)) {
             binned.clear();
-            binned.extend(iproduct!(&rows, &columns).map(|(row, column)| match op.max {
-                _ if row.is_empty() || column.is_empty() => [0.0; CHANNELS],
-                true => bin(pixels, width, [row, column], f32::NEG_INFINITY, f32::max),
-                false => bin(pixels, width, [row, column], 0.0, |sum, term| sum + term),
+            binned.extend(taps.iter().map(|taps| match op.max && !taps.is_empty() {
+                true => weighed(pixels, taps, f32::NEG_INFINITY, f32::max),
+                false => weighed(pixels, taps, 0.0, Number::add),
             }));
-            for (plane, channel) in planes.chunks_mut(places).zip(0..CHANNELS) {
-                plane.iter_mut().zip(&binned).for_each(|(value, bin)| *value = bin[channel]);
-            }
+            ungroup(&binned, planes.chunks_mut(places));
         }
         Ok(())
     };
@@ -128,33 +132,40 @@ pub(crate) fn roi_align(op: RoiAlign, [x, regions, images]: [&Tensor; 3], shape:
     failure.unwrap_or(Ok(())).map(|()| Tensor::from_vec(shape, result))
 }
 
-/// An image as groups of channels, in which a pixel's numbers are neighbours.
-fn in_groups(image: &[f32], plane: usize) -> impl ParallelIterator<Item = Vec<[f32; CHANNELS]>> {
+/// Each image as groups of `N` channels, in which a pixel's numbers are neighbours.
+fn in_groups<T: Number, const N: usize>(x: &Tensor) -> Vec<Vec<[T; N]>> {
     const PIXELS: usize = 64;
-    image.par_chunks(CHANNELS * plane).map(move |planes| {
-        let mut pixels = vec![[0.0; CHANNELS]; plane];
+    let plane: usize = x.shape()[2..].iter().product();
+    let group = |planes: &[T]| {
+        let mut pixels = vec![[T::ZERO; N]; plane];
         for (piece, pixels) in pixels.chunks_mut(PIXELS).enumerate() {
-            for (plane, channel) in planes.chunks(plane).zip(0..CHANNELS) {
+            for (plane, channel) in planes.chunks(plane).zip(0..N) {
                 pixels.iter_mut().zip(&plane[piece * PIXELS..]).for_each(|(pixel, &value)| pixel[channel] = value);
             }
         }
         pixels
-    })
+    };
+    let groups: Vec<_> = x.as_slice().chunks(x.shape()[1] * plane).flat_map(|image| image.chunks(N * plane)).collect();
+    groups.into_par_iter().map(group).collect()
 }
 
-fn bin(
-    pixels: &[[f32; CHANNELS]],
-    width: usize,
-    [rows, columns]: [&[Tap]; 2],
-    start: f32,
-    combine: impl Fn(f32, f32) -> f32,
-) -> [f32; CHANNELS] {
-    let mut totals = [start; CHANNELS];
-    for y in rows {
-        for x in columns {
-            let (pixel, weight) = (&pixels[y.0 * width + x.0], (y.1 * x.1) as f32);
-            totals.iter_mut().zip(pixel).for_each(|(total, value)| *total = combine(*total, value * weight));
-        }
+fn ungroup<'a, T: Number + 'a, const N: usize>(pixels: &[[T; N]], planes: impl Iterator<Item = &'a mut [T]>) {
+    for (plane, channel) in planes.zip(0..N) {
+        plane.iter_mut().zip(pixels).for_each(|(value, pixel)| *value = pixel[channel]);
+    }
+}
+
+/// Combines the pixels that the taps name, each times its weight.
+#[inline]
+fn weighed<T: Number, const N: usize>(
+    pixels: &[[T; N]],
+    taps: &[(usize, T)],
+    start: T,
+    combine: impl Fn(T, T) -> T,
+) -> [T; N] {
+    let mut totals = [start; N];
+    for &(offset, weight) in taps {
+        totals.iter_mut().zip(&pixels[offset]).for_each(|(total, value)| *total = combine(*total, value.mul(weight)));
     }
     totals
 }
