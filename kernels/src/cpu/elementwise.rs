@@ -1,14 +1,18 @@
 //! Elementwise steps alone, and copies between layouts.
 
+use itertools::izip;
 use rtvm_ir::Task;
 use rtvm_kir::{Builder, Cpu, Index, Mask};
 
-use super::{INTERLEAVED, cost};
+use super::{INTERLEAVED, cost, rows};
 use crate::fused::{Expression, collapse};
 use crate::lowered::Arguments;
 use crate::space::{Invalid, Template, piece_sizes};
 use crate::view::{Axis, Place, Reaxis};
 use crate::{Estimate, Knob, Lowered, gather};
+
+/// A work item can take at least so many groups, however short the last axes are.
+const ITEM_GROUPS: usize = 512;
 
 /// Orders the axes as the output lies in memory. If an input's elements are neighbours along another axis, that one
 /// comes just before the last, so that a transposition uses its cache lines while it has them.
@@ -45,7 +49,8 @@ fn vector_axis(task: &Task, expression: &Expression, lanes: usize) -> usize {
     expression.all_axes().find_map(blocked).unwrap_or(expression.shape.len() - 1 - usize::from(takes_lines))
 }
 
-/// The loop nest is `[outer.., line, last]`. A work item takes some lines of one outer position, and a piece of each.
+/// The loop nest is `[outer.., line, inner.., last]`. A work item takes some lines of one outer position, all of the
+/// inner axes, and a piece of the last.
 pub struct Elementwise {
     cpu: Cpu,
     expression: Expression,
@@ -77,11 +82,20 @@ impl Elementwise {
         steps
     }
 
+    fn line_axis(&self) -> usize {
+        let steps = self.steps();
+        (0..steps.len() - 1).rfind(|&axis| steps[axis..].iter().product::<usize>() >= ITEM_GROUPS).unwrap_or(0)
+    }
+
+    /// What a work item takes of each axis.
+    fn item(&self, setting: &[usize]) -> Vec<usize> {
+        let (steps, line) = (self.steps(), self.line_axis());
+        [&vec![1; line], &setting[..1], &steps[line + 1..steps.len() - 1], &setting[1..]].concat()
+    }
+
     /// How many work items there are along each axis.
     fn grid(&self, setting: &[usize]) -> Vec<usize> {
-        let mut grid = self.steps();
-        grid.iter_mut().rev().zip(setting.iter().rev()).for_each(|(steps, piece)| *steps = steps.div_ceil(*piece));
-        grid
+        self.steps().into_iter().zip(self.item(setting)).map(|(steps, piece)| steps.div_ceil(piece)).collect()
     }
 }
 
@@ -91,11 +105,12 @@ impl Template for Elementwise {
     }
 
     fn version(&self) -> u32 {
-        1
+        2
     }
 
     fn knobs(&self) -> Vec<Knob> {
-        let [.., lines, last] = self.steps()[..] else { unreachable!("there are two axes or more") };
+        let steps = self.steps();
+        let (lines, last) = (steps[self.line_axis()], steps[steps.len() - 1]);
         vec![Knob::new("item_lines", piece_sizes(lines)), Knob::new("item_length", piece_sizes(last))]
     }
 
@@ -110,7 +125,7 @@ impl Template for Elementwise {
         let bytes = (self.group * size_of::<f32>() * self.expression.all_axes().count()) as f64;
         let arithmetic = cost::expression_cycles(cpu, &self.expression, self.axis) * (self.group / cpu.lanes) as f64;
         let each = arithmetic.max(bytes * cost::reuse_cycles(cpu, groups * bytes)) + 20.0 / setting[1] as f64;
-        let share = (setting[0] * setting[1]) as f64 / groups;
+        let share = self.item(setting).iter().product::<usize>() as f64 / groups;
         Ok(cost::estimate(cpu, cost::stage_cycles(cpu, groups * each, items, share), &[groups, each, items as f64]))
     }
 
@@ -121,32 +136,27 @@ impl Template for Elementwise {
         let fused = self.expression.bind(&mut b, &mut arguments);
         let item = b.item();
         let position = b.unflatten(&item, &grid);
-        let (line_axis, extent) = (steps.len() - 2, self.expression.shape[self.axis]);
-        let [lines, pieces] = [0, 1].map(|at| {
-            let start = &position[line_axis + at] * setting[at];
-            (start.clone(), b.least(start + setting[at], steps[line_axis + at]))
-        });
-        b.for_range(lines.0, lines.1, |b, line| {
-            b.for_range(pieces.0, pieces.1, |b, last| {
-                let coordinates: Vec<Index> = [&position[..line_axis], &[line, last]].concat();
-                let first = &coordinates[self.axis] * self.group;
-                let finish = |b: &mut Builder, offset: usize, mask: fn(Index) -> Mask| {
-                    let mut coordinates = coordinates.clone();
-                    coordinates[self.axis] = &first + offset;
-                    let mask = mask(Index::from(extent) - &first - offset);
-                    fused.finish(b, &Place { coordinates, axis: self.axis, lanes, mask }, None);
-                };
-                let offsets = (0..self.group).step_by(lanes);
-                b.branch(
-                    (&first + self.group).below(extent + 1),
-                    |b| b.interleave(offsets.clone(), |b, offset| finish(b, offset, |_| Mask::All)),
-                    |b| {
-                        for offset in offsets.clone() {
-                            b.when((&first + offset).below(extent), |b| finish(b, offset, Mask::First));
-                        }
-                    },
-                );
-            });
+        let (extent, item) = (self.expression.shape[self.axis], self.item(setting));
+        let pieces = izip!(&position, item, steps).map(|(at, size, steps)| rows::piece(&mut b, at, size, steps));
+        let pieces: Vec<_> = pieces.collect();
+        rows::for_each_in(&mut b, &pieces, &mut |b, coordinates| {
+            let first = &coordinates[self.axis] * self.group;
+            let finish = |b: &mut Builder, offset: usize, mask: fn(Index) -> Mask| {
+                let mut coordinates = coordinates.to_vec();
+                coordinates[self.axis] = &first + offset;
+                let mask = mask(Index::from(extent) - &first - offset);
+                fused.finish(b, &Place { coordinates, axis: self.axis, lanes, mask }, None);
+            };
+            let offsets = (0..self.group).step_by(lanes);
+            b.branch(
+                (&first + self.group).below(extent + 1),
+                |b| b.interleave(offsets.clone(), |b, offset| finish(b, offset, |_| Mask::All)),
+                |b| {
+                    for offset in offsets.clone() {
+                        b.when((&first + offset).below(extent), |b| finish(b, offset, Mask::First));
+                    }
+                },
+            );
         });
         arguments.finish([b])
     }
