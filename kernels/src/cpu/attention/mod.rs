@@ -153,7 +153,7 @@ impl Attention {
             let across = |rows| (vectors / cut.panel) as f64 * tile(rows, cut.panel) + tile(rows, vectors % cut.panel);
             cut.row.stretches.iter().map(|stretch| stretch.tiles.len() as f64 * across(stretch.width)).sum::<f64>()
         };
-        let dot_products = queries * (len * (self.vectors(self.depth) + 6)) as f64;
+        let dot_products = queries * (len * (2 * self.vectors(self.depth) + 14)) as f64;
         let scores = if cut.packs { product(self.vectors(len), self.depth) } else { dot_products };
         let rescaling = if cut.chunk < self.key_count { 20 + self.vectors(self.width) } else { 0 };
         let softmax = queries * (8 * self.vectors(len) + 25 + rescaling) as f64;

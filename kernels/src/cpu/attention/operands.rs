@@ -80,6 +80,17 @@ impl<'a> Operands<'a> {
 
     pub fn pack(&self, b: &mut Builder, chunk: &Chunk) {
         let (attention, ty) = (self.attention, Type::f32(self.lanes()));
+        b.repeat(chunk.len, |b, key| {
+            // Transposing waits for a few lines at a time, and this loop for many.
+            self.prefetch_key(b, self.head, &(&chunk.start + &key));
+            self.cut.for_each_panel(b, attention.vectors(attention.width), |b, panel| {
+                for vector in 0..panel.vectors {
+                    let from = self.value_in_place(b, &chunk.start + &key, &panel.first + vector);
+                    let (value, to) = (b.load(ty, from), self.value(b, chunk, panel, &key, vector));
+                    b.store(to, value);
+                }
+            });
+        });
         self.cut.for_each_panel(b, attention.vectors(chunk.len), |b, panel| {
             b.repeat(panel.vectors, |b, vector| {
                 let first = &chunk.start + (&panel.first + &vector) * ty.lanes;
@@ -94,25 +105,20 @@ impl<'a> Operands<'a> {
                 b.branch(is_whole, |b| transpose(b, true), |b| transpose(b, false));
             });
         });
-        b.repeat(chunk.len, |b, key| {
-            self.cut.for_each_panel(b, attention.vectors(attention.width), |b, panel| {
-                for vector in 0..panel.vectors {
-                    let from = self.value_in_place(b, &chunk.start + &key, &panel.first + vector);
-                    let (value, to) = (b.load(ty, from), self.value(b, chunk, panel, &key, vector));
-                    b.store(to, value);
-                }
-            });
-        });
     }
 
-    /// Asks for a key and its value in the next head, which this thread is likely to take next.
-    pub fn prefetch(&self, b: &mut Builder, key: &Index) {
-        let Some((last, outer)) = self.head.split_last() else { return };
-        for (view, len) in [(&self.keys, self.attention.depth), (&self.values, self.attention.width)] {
-            for column in self.attention.lines(len) {
-                let offset = view.offset(b, &[outer, &[last + 1, key.clone(), column.into()]].concat());
-                b.push(Stmt::Prefetch(view.buffer, offset));
-            }
+    pub fn prefetch_key(&self, b: &mut Builder, head: &[Index], key: &Index) {
+        self.prefetch(b, (&self.keys, self.attention.depth), head, key);
+    }
+
+    pub fn prefetch_value(&self, b: &mut Builder, head: &[Index], key: &Index) {
+        self.prefetch(b, (&self.values, self.attention.width), head, key);
+    }
+
+    fn prefetch(&self, b: &mut Builder, (view, len): (&View, usize), head: &[Index], key: &Index) {
+        for column in self.attention.lines(len) {
+            let offset = view.offset(b, &[head, &[key.clone(), column.into()]].concat());
+            b.push(Stmt::Prefetch(view.buffer, offset));
         }
     }
 }

@@ -15,6 +15,8 @@ use crate::view::Place;
 
 /// How many of a row's vectors are handled in one trip of a loop.
 const ROW_UNROLL: usize = 4;
+/// How far ahead keys are asked for, where they are read in place.
+const KEYS_AHEAD: usize = 12;
 
 pub fn build(attention: &Attention, task: &Task, cut: &Cut) -> Lowered {
     let (grid, ty) = (attention.grid(cut), Type::f32(attention.cpu.lanes));
@@ -165,17 +167,12 @@ impl Writer<'_> {
         };
         b.when(chunk.start.below(1), |b| each_query(b, &|b, query| self.begin(b, block, query)));
         if cut.packs {
-            cut.for_each_panel(b, attention.vectors(chunk.len), |b, panel| self.score_panel(b, block, panel));
+            cut.for_each_panel(b, attention.vectors(chunk.len), |b, panel| self.score_panel(b, chunk, block, panel));
         } else {
             self.score_in_place(b, chunk, block);
         }
         each_query(b, &|b, query| self.find_greatest(b, chunk, block, query));
-        each_query(b, &|b, query| {
-            if cut.prefetches && cut.packs && cut.chunk == attention.key_count {
-                self.prefetch(b, query);
-            }
-            self.raise(b, chunk, block, query);
-        });
+        each_query(b, &|b, query| self.raise(b, chunk, block, query));
         cut.for_each_panel(b, attention.vectors(attention.width), |b, panel| self.weigh(b, chunk, block, panel));
         b.when((&chunk.start + chunk.len).at_least(reach), |b| each_query(b, &|b, query| self.finish(b, block, query)));
     }
@@ -192,22 +189,44 @@ impl Writer<'_> {
         b.store(block.kept(self.greatest, query, lanes), least);
     }
 
-    /// Over few keys, waiting for memory would be much of the time. So each query asks for its share of what is next.
-    fn prefetch(&self, b: &mut Builder, query: &Index) {
-        let (attention, axis) = (self.attention, self.head.len());
-        let next = query + self.cut.block_tiles * self.cut.row.widest;
-        for (tensor, query, len) in [(&self.source, &next, attention.depth), (&self.output, query, attention.width)] {
-            attention
-                .lines(len)
-                .for_each(|column| tensor.prefetch(b, &self.along_row(query, column.into(), len), axis));
-        }
-        if self.cut.item_tiles == self.cut.row.tiles && attention.key_count <= attention.query_count {
-            self.operands.prefetch(b, query);
+    /// Over few keys, waiting for memory would be much of the time. So each tile asks for some rows of what comes next,
+    /// and a product's panels, which have `vectors` in all, together cover its queries.
+    fn prefetch(
+        &self,
+        b: &mut Builder,
+        (panel, vectors): (&Panel, usize),
+        (first, width): (&Index, usize),
+        ask: impl Fn(&mut Builder, &Index),
+    ) {
+        if self.cut.prefetches && self.cut.packs && self.cut.chunk == self.attention.key_count {
+            let rows = width.div_ceil(vectors.div_ceil(self.cut.panel));
+            let start = b.quotient(&panel.first, self.cut.panel) * rows;
+            (0..rows).for_each(|row| b.when((&start + row).below(width), |b| ask(b, &(first + &start + row))));
         }
     }
 
-    fn score_panel(&self, b: &mut Builder, block: &Block, panel: &Panel) {
-        self.cut.row.for_each_tile(b, &block.tiles, |b, stretch, _, first| {
+    /// The next head's place, which this thread is likely to take next, if work items are whole heads.
+    fn next_head(&self) -> Option<Vec<Index>> {
+        let (last, outer) = self.head.split_last().filter(|_| self.cut.item_tiles == self.cut.row.tiles)?;
+        Some([outer, &[last + 1]].concat())
+    }
+
+    fn prefetch_row(&self, b: &mut Builder, tensor: &Fused, head: &[Index], query: &Index, len: usize) {
+        for column in self.attention.lines(len) {
+            let coordinates = [head, &[query.clone(), column.into()]].concat();
+            tensor.prefetch(b, &Place::until(coordinates, head.len() + 1, self.ty.lanes, len), head.len());
+        }
+    }
+
+    fn score_panel(&self, b: &mut Builder, chunk: &Chunk, block: &Block, panel: &Panel) {
+        let Writer { attention, cut, head, .. } = *self;
+        cut.row.for_each_tile(b, &block.tiles, |b, stretch, _, first| {
+            self.prefetch(b, (panel, attention.vectors(chunk.len)), (&first, stretch.width), |b, query| {
+                let next_block = (head.to_vec(), query + cut.block_tiles * cut.row.widest);
+                let next = self.next_head().map_or(next_block, |head| (head, query.clone()));
+                self.prefetch_row(b, &self.source, &next.0, &next.1, attention.depth);
+                self.prefetch_row(b, &self.output, head, query, attention.width);
+            });
             let tile = Tile::zeros(b, Products::Floats, self.ty.lanes, stretch.width, panel.vectors);
             b.repeat_unrolled(self.attention.depth, self.cut.unroll, |b, depth| {
                 let query = |row: usize| self.query(block, &(&first + row), depth.clone());
@@ -222,6 +241,10 @@ impl Writer<'_> {
         let (attention, ty) = (self.attention, self.ty);
         self.cut.row.for_each_tile(b, &block.tiles, |b, stretch, _, first| {
             b.repeat(chunk.len, |b, key| {
+                if self.cut.prefetches {
+                    self.operands.prefetch_key(b, self.head, &(&chunk.start + &key + KEYS_AHEAD));
+                    self.operands.prefetch_value(b, self.head, &(&chunk.start + &key));
+                }
                 let sums: Vec<Var> = (0..stretch.width).map(|_| b.constant(ty, 0.0)).collect();
                 b.repeat_unrolled(attention.vectors(attention.depth), 2 * self.cut.unroll, |b, vector| {
                     let part = self.operands.key(b, &chunk.start + &key, &vector);
@@ -244,6 +267,13 @@ impl Writer<'_> {
     /// Adds the chunk's share to a panel of each query's result.
     fn weigh(&self, b: &mut Builder, chunk: &Chunk, block: &Block, panel: &Panel) {
         self.cut.row.for_each_tile(b, &block.tiles, |b, stretch, _, first| {
+            if let Some(next) = self.next_head().filter(|_| self.attention.key_count <= self.attention.query_count) {
+                let vectors = self.attention.vectors(self.attention.width);
+                self.prefetch(b, (panel, vectors), (&first, stretch.width), |b, key| {
+                    self.operands.prefetch_key(b, &next, key);
+                    self.operands.prefetch_value(b, &next, key);
+                });
+            }
             let tile = Tile::zeros(b, Products::Floats, self.ty.lanes, stretch.width, panel.vectors);
             let result = |row: usize, vector: usize| self.result(block, &(&first + row), &panel.first + vector);
             b.when(chunk.start.at_least(1), |b| {
