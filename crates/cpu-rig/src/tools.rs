@@ -10,7 +10,7 @@ pub fn is_installed(program: &str) -> bool {
         let message = format!("{program} is not installed; run scripts/setup-system");
         assert!(std::env::var_os("CI").is_none(), "{message}");
         // The test harness captures only the printing macros.
-        writeln!(std::io::stderr(), "skipped: {message}").unwrap();
+        std::io::stderr().write_all(format!("skipped: {message}\n").as_bytes()).unwrap();
     }
     is_there
 }
