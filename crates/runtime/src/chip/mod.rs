@@ -39,11 +39,15 @@ impl Chip {
     /// A typical core, corrected by all that is known of this one.
     pub fn core(&self, isa: Isa, threads: usize) -> Cpu {
         let (typical, [l1, l2, l3]) = (Cpu::typical(isa, threads), self.caches);
+        // Zen 4 does each 512-bit instruction in two halves.
+        let passes =
+            if matches!(isa, Isa::Avx512 { .. }) && self.identity.starts_with("authenticamd-25-") { 2 } else { 1 };
         Cpu {
             l1: l1.unwrap_or(typical.l1),
             l2: l2.unwrap_or(typical.l2),
             l3: l3.unwrap_or(typical.l3),
-            fmas_per_cycle: self.fmas_per_cycle.unwrap_or(typical.fmas_per_cycle),
+            fmas_per_cycle: self.fmas_per_cycle.unwrap_or(typical.fmas_per_cycle / passes),
+            loads_per_cycle: typical.loads_per_cycle / passes,
             ..typical
         }
     }

@@ -26,6 +26,16 @@ mod tests {
     use super::*;
 
     #[test]
+    fn zen_4_is_no_faster_on_512_bits_than_on_256() {
+        let lanes_per_cycle = |identity: &str, isa| {
+            let core = crate::chip::Chip { identity: identity.into(), ..Default::default() }.core(isa, 1);
+            core.lanes * core.fmas_per_cycle
+        };
+        let rates = |identity| [Isa::Avx2, Isa::Avx512 { vnni: true }].map(|isa| lanes_per_cycle(identity, isa));
+        assert_eq!([rates("authenticamd-25-17"), rates("authenticamd-26-2")], [[16, 16], [16, 32]]);
+    }
+
+    #[test]
     fn the_widest_vectors_come_first_and_then_dot_products() {
         let best = |[avx2, avx512, avx_vnni, avx512_vnni]: [u8; 4]| {
             Features { avx2: avx2 > 0, avx512: avx512 > 0, avx_vnni: avx_vnni > 0, avx512_vnni: avx512_vnni > 0 }.best()
