@@ -23,18 +23,19 @@ class Deadline:
         """The command's standard output."""
         words, left = [str(word) for word in command], self._end - time.monotonic()
         print("+", shlex.join(words), file=sys.stderr, flush=True)
+        limited = math.isfinite(left)
         try:
-            process = subprocess.Popen(words, stdout=PIPE, stderr=PIPE, text=True, start_new_session=True)
+            process = subprocess.Popen(words, stdout=PIPE, stderr=PIPE, text=True, start_new_session=limited)
         except OSError as error:
             raise BenchmarkError(f"cannot run {words[0]}: {error.strerror}") from None
         with process:
             try:
-                printed, errors = process.communicate(timeout=max(left, 0) if math.isfinite(left) else None)
+                printed, errors = process.communicate(timeout=max(left, 0) if limited else None)
             except subprocess.TimeoutExpired:
                 raise BenchmarkError("the part ran out of time") from None
             finally:
                 # With its peers, which would go on building and hold the GPU.
-                if process.poll() is None:
+                if limited and process.poll() is None:
                     os.killpg(process.pid, signal.SIGKILL)
         if process.returncode != 0:
             print(printed[-2000:], errors[-2000:], file=sys.stderr)
