@@ -1,6 +1,6 @@
 """TensorRT: through trtexec 7 to 11, at the highest builder level, with a CUDA graph and spin-wait.
 
-Install: install NVIDIA's TensorRT, and put its trtexec on PATH
+Install: get NVIDIA's TensorRT, and put its trtexec on PATH
 """
 
 from __future__ import annotations
