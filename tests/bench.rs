@@ -176,7 +176,7 @@ fn perf_tests_command_lines_work() {
     here.ok("bench -e cpu -x 1 -m times -r 7 -I -s -f length:5 -p trace.json open.onnx result.txt")
         .shows(&["x:1x5x8", "1 thread"]);
     assert!(fs::read_to_string(here.path("result.txt")).unwrap().contains(r#""fp32",7,"#));
-    assert!(fs::read_to_string(here.path("trace.json")).unwrap().contains("traceEvents"));
+    assert_eq!(here.read_json("trace.json")[0]["name"], "model_run");
     here.exits(2, "bench -I -f width:5 open.onnx").says(&["'width'", "batch, length"]);
     here.exits(2, "bench -e qnn open.onnx");
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Sandbox, python};
 
-const HOSTILE: &str = "=cmd|' <script>alert(1)<\u{2f}script><img src=x onerror=\"a\">[l](u)&amp;\u{1b}\u{ffff}";
+const HOSTILE: &str = "=cmd|' <script>alert(1)</script><img src=x onerror=\"a\">[l](u)&amp;\u{1b}\u{ffff}";
 const HOSTILE_AS_TEXT: &str = r#"<script>alert(1)</script><img src=x onerror="a">[l](u)&amp;\u001b\uffff"#;
 const SPEEDUPS: [f64; 3] = [2.0, 0.5, 4.0];
 

@@ -15,6 +15,7 @@ VIEWS = [(1280, "light"), (1280, "dark"), (768, "light"), (360, "light"), (360, 
 # Nothing is fetched from anywhere. There is no sandbox because tests may run as root.
 FLAGS = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-dev-shm-usage", "--hide-scrollbars"]
 FLAGS += ["--disable-background-networking", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND"]
+ENVIRONMENT = os.environ | {f"DBUS_{bus}_BUS_ADDRESS": "disabled:" for bus in ["SESSION", "SYSTEM"]}
 
 SURVEY = """(() => {
     const all = selector => [...document.querySelectorAll(selector)];
@@ -49,7 +50,9 @@ class Browser:
     def __init__(self, profile):
         command = ["chromium", *FLAGS, "--remote-debugging-pipe", f"--user-data-dir={profile}", "about:blank"]
         shell = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >&2', "sh", *command]
-        self.process = subprocess.Popen(shell, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+        self.process = subprocess.Popen(
+            shell, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, env=ENVIRONMENT
+        )
         self.unread, self.events, self.calls, self.session = b"", [], 0, {}
         target = self.call("Target.createTarget", url="about:blank")
         self.session = self.call("Target.attachToTarget", flatten=True, **target)

@@ -109,7 +109,7 @@ impl<'a> Contest<'a> {
 
     /// Starts the other engines one after another, since some time their own variants as they start.
     ///
-    /// A peer whose outputs differ from ours is out. But if no peer agrees with us, the fault may be ours, and all ends.
+    /// A peer whose outputs differ from ours is out. But if no peer agrees with us, we may be wrong, and all ends.
     fn admit(&self, job: &Job, ours: &[Tensor], status: &ProgressBar) -> Result<Vec<Entry<'a>>> {
         let (mut entries, mut dissent) = (Vec::new(), None);
         let not_timed = || format!("{} was not timed", self.site.recipe.model.display());

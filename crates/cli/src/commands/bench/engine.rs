@@ -121,9 +121,10 @@ impl Engine for Local<'_> {
             let warmed = (0..untimed).try_for_each(|index| run(index).map(drop));
             together.wait();
             warmed?;
-            let before = clocks()?;
+            // The processor's clock is slow to read, so it stands outside the wall's.
+            let (processor, started) = (processor_time()?, Instant::now());
             let runs = (0..timed).map(run).try_collect()?;
-            Ok(Stream { runs, clocks: [before, clocks()?] })
+            Ok(Stream { runs, clocks: [(started, processor), (Instant::now(), processor_time()?)] })
         };
         let (own, others) = self.outputs.split_first_mut().expect("there is a stream");
         let streams: Vec<Stream> = thread::scope(|scope| {
@@ -146,9 +147,8 @@ impl Engine for Local<'_> {
     }
 }
 
-fn clocks() -> Result<(Instant, Duration)> {
-    let processor = ClockId::CLOCK_PROCESS_CPUTIME_ID.now()?.into();
-    Ok((Instant::now(), processor))
+fn processor_time() -> Result<Duration> {
+    Ok(ClockId::CLOCK_PROCESS_CPUTIME_ID.now()?.into())
 }
 
 #[test]

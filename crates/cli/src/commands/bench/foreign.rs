@@ -80,7 +80,8 @@ pub struct PerfTest {
     #[arg(short = 'I', conflicts_with = "inputs")]
     generate: bool,
     /// Set an open extent by its name, such as batch:8
-    #[arg(short = 'f', value_name = "NAME:N", value_delimiter = ' ', value_parser = parse_extent, conflicts_with = "inputs")]
+    #[arg(short = 'f', value_name = "NAME:N", value_delimiter = ' ', value_parser = parse_extent)]
+    #[arg(conflicts_with = "inputs")]
     extents: Vec<(String, usize)>,
     /// --opt-level; 99 is 3
     #[arg(short = 'o', value_name = "LEVEL", conflicts_with = "opt_level")]

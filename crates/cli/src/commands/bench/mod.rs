@@ -65,7 +65,7 @@ pub struct Bench {
     onnx: Option<PathBuf>,
     /// Measure nothing: report on the results that --json saved in these files
     #[arg(long, value_name = "FILE.json", num_args = 1..)]
-    #[arg(conflicts_with_all = ["models", "onnx", "load_engine", "save_engine", "against", "batch", "runs", "duration"])]
+    #[arg(conflicts_with_all = ["models", "onnx", "load_engine", "save_engine", "against", "batch", "runs"])]
     from: Vec<PathBuf>,
     /// Also time rtvm with the default schedules, to show what tuning gained
     #[arg(long)]

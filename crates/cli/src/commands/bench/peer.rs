@@ -66,7 +66,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// Its standard error goes to the file `log`, since a pipe that nobody reads would stall an engine that warns a lot.
+    /// Its standard error goes to the file `log`, since an unread pipe would stall an engine that warns a lot.
     pub fn start(mut command: Command, log: &Path, patience: Duration) -> io::Result<Self> {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(File::create(log)?).spawn()?;
         let lines = BufReader::new(child.stdout.take().expect("it is piped")).split(b'\n').map_while(Result::ok);

@@ -105,10 +105,11 @@ pub fn take<'a>(
 
 /// Every other round runs backwards, so that of any two engines each comes first equally often.
 fn order(round: usize, engines: usize) -> impl Iterator<Item = usize> {
-    (0..engines).map(move |turn| (round / 2 + if round % 2 == 0 { turn } else { engines - 1 - turn }) % engines)
+    (0..engines)
+        .map(move |turn| (round / 2 + if round.is_multiple_of(2) { turn } else { engines - 1 - turn }) % engines)
 }
 
-/// Waits until a process's worker threads sleep. They spin for a while after a run, on cores that the next engine needs.
+/// Waits until a process's worker threads sleep. They spin for a while after a run, on cores that the next one needs.
 fn settle(process: u32) {
     let running = || {
         let threads = std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();

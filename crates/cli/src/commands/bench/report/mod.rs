@@ -73,7 +73,7 @@ impl Outputs {
                 Format::Markdown => markdown::render(results, title),
                 Format::Csv => spreadsheet::render(results)?,
                 Format::Json => results::to_json(results)?,
-                Format::Svg => charts::speedup::standalone(results, title),
+                Format::Svg => charts::poster::render(results, title),
             };
             rtvm_runtime::write_atomically(path, |file| file.write_all(text.as_bytes()))
                 .with_context(|| format!("{}: cannot write it", path.display()))

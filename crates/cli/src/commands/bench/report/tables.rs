@@ -120,9 +120,10 @@ pub fn findings(result: &Comparison) -> Vec<String> {
 pub fn footnotes(result: &Comparison) -> Vec<String> {
     let of_row = |row: &Row| {
         let title = &row.title;
-        let agreement = row
-            .output_error
-            .map(|error| format!("The outputs agree with {title}'s within {error:.1e} of the largest value"));
+        let agreement = row.output_error.map(|error| match error {
+            0.0 => format!("The outputs agree with {title}'s exactly"),
+            _ => format!("The outputs agree with {title}'s within {error:.1e} of the largest value"),
+        });
         let prepared = row
             .prepare_ms
             .filter(|_| !result.simulated)
@@ -153,7 +154,7 @@ pub fn summary(results: &[Comparison]) -> Grid {
                 both(&|row| Some(figure(row.timing.as_ref()?.latency_ms.median))),
                 both(&|row| Some(figure(row.first_run?.load_and_run_ms))),
                 both(&|row| Some(format!("{:.0}", row.first_run?.peak_bytes? as f64 / f64::from(1 << 20)))),
-                or_dash(other.and_then(|other| other.output_error), |error| format!("{error:.0e}")),
+                or_dash(other.and_then(|other| other.output_error), |error| format!("{error:.0e}").replace("0e0", "0")),
             ]);
         }
     }

@@ -7,6 +7,8 @@ use super::percent;
 
 /// More would collide on a phone.
 const MOST_TICKS: usize = 6;
+/// Between ticks, as a share of the axis.
+const LEAST_GAP: f64 = 0.17;
 /// No figure is outside these, and a saved file's numbers are held to them.
 const LIMITS: [f64; 2] = [1e-12, 1e15];
 
@@ -53,6 +55,7 @@ impl Axis {
             let ticks = iproduct!((-12..=15).step_by(stride), leads).map(|(power, lead)| lead * 10f64.powi(power));
             ticks.filter(|tick| (low..=high).contains(tick)).collect_vec()
         };
+        let has_room = |pair: &[f64]| (pair[1] / pair[0]).log(high / low) >= LEAST_GAP;
         let finest = [1.0, 1.1, 1.2, 1.3, 1.4, 1.5, 1.75, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0];
         let fine = [1.0, 1.25, 1.5, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 8.0];
         let within_decades = [&finest[..], &fine, &[1.0, 1.5, 2.0, 3.0, 5.0, 7.0], &[1.0, 2.0, 5.0], &[1.0, 3.0]];
@@ -60,7 +63,8 @@ impl Axis {
             .into_iter()
             .map(|leads| ticks(leads, 1))
             .chain([1, 2, 3, 6].map(|stride| ticks(&[1.0], stride)));
-        let ticks = choices.find(|ticks| ticks.len() <= MOST_TICKS).unwrap_or_default();
+        let ticks =
+            choices.find(|ticks| ticks.len() <= MOST_TICKS && ticks.windows(2).all(has_room)).unwrap_or_default();
         Self { ends: [low, high], logarithmic: true, ticks, unit: "" }
     }
 

@@ -25,9 +25,11 @@ pub fn in_page(result: &Comparison, palette: &Palette) -> Option<Markup> {
                 @for (row, timing) in &timed {
                     @let latency = timing.latency_ms;
                     div.who { (palette.key(row)) }
-                    svg class={ "track " (palette.class(row)) } height="52" role="img" aria-label={ "Latencies of " (row.title) } {
+                    svg class={ "track " (palette.class(row)) } height="52" role="img" aria-label=(row.title) {
                         (axis.grid())
-                        svg viewBox={ "0 0 " (POINTS) " 52" } preserveAspectRatio="none" { path.area d=(outline(&timing.samples_ms, &axis)) {} }
+                        svg viewBox={ "0 0 " (POINTS) " 52" } preserveAspectRatio="none" {
+                            path.area d=(outline(&timing.samples_ms, &axis)) {}
+                        }
                         @for (class, value) in [("whisker", latency.median), ("whisker dashed", latency.p99)] {
                             @let x = percent(axis.share(value));
                             @if value <= axis.ends()[1] { line class=(class) x1=(x) x2=(x) y1="6" y2="48" {} }

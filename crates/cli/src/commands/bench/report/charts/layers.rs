@@ -31,7 +31,8 @@ pub fn bars(layers: &Layers) -> Markup {
                     }
                     svg.c0 height="22" role="img" aria-label=(time(layer.seconds)) {
                         rect.bar.pale width=(percent(length)) y="4" height="14" rx="2" {}
-                        rect.bar width=(percent(length * layer.of_roofline.unwrap_or(0.0).clamp(0.0, 1.0))) y="4" height="14" rx="2" {}
+                        @let least = length * layer.of_roofline.unwrap_or(0.0).clamp(0.0, 1.0);
+                        rect.bar width=(percent(least)) y="4" height="14" rx="2" {}
                     }
                     div.reading {
                         b { (time(layer.seconds)) } " "

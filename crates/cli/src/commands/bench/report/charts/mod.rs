@@ -4,6 +4,7 @@ mod axis;
 pub mod distribution;
 pub mod layers;
 pub mod plot;
+pub mod poster;
 pub mod speedup;
 
 use itertools::Itertools;

@@ -25,8 +25,9 @@ impl Plot {
 
     /// `note` shows when the pointer rests on it.
     pub fn dot(&self, class: &str, (x, y): (f64, f64), radius: f64, note: &str) -> Markup {
+        let [x, y] = [self.x.share(x), 1.0 - self.y.share(y)].map(percent);
         html! {
-            circle class={ "dot " (class) } cx=(percent(self.x.share(x))) cy=(percent(1.0 - self.y.share(y))) r=(format!("{radius:.1}")) {
+            circle class={ "dot " (class) } cx=(x) cy=(y) r=(format!("{radius:.1}")) {
                 title { (note) }
             }
         }

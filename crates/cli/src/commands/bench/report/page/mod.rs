@@ -18,6 +18,19 @@ const STYLE: &str = include_str!("page.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 /// With more results than this, all but the first are folded away.
 const MOST_UNFOLDED: usize = 2;
+const MOST_UNFOLDED_ROWS: usize = 16;
+const METHOD: [&str; 6] = [
+    "Every engine gets the same inputs, shapes, threads and streams, and is asked for the same precision. One that \
+     ran in another precision or on another device is marked.",
+    "Outputs are compared before anything is timed. An engine whose outputs differ gets no figures.",
+    "The engines take turns in up to 20 rounds, in changing order, and each waits until the last one's threads are \
+     idle.",
+    "A latency is a whole run, from inputs in the host's memory to outputs there.",
+    "Each round gives a ratio of median latencies or, with several streams, of throughputs. The speed-up is the \
+     median ratio, with the sign test's 95% interval. An interval that holds 1 is a tie.",
+    "Load, first inference and peak memory are medians over fresh processes. They leave out starting Python and its \
+     imports; the memory includes them.",
+];
 
 pub fn render(results: &[Comparison], title: Option<&str>) -> String {
     let (title, palette) = (one_line(title.unwrap_or("rtvm benchmark")), Palette::of(results));
@@ -33,16 +46,23 @@ pub fn render(results: &[Comparison], title: Option<&str>) -> String {
         }
         (sweeps::render(results, &palette))
         @if results.len() > 1 {
+            @let grid = tables::summary(results);
             h2 { "Summary" }
-            div.card { (table(tables::summary(results))) p.note { (tables::SUMMARY_KEY) } }
+            details.card open[grid.rows.len() <= MOST_UNFOLDED_ROWS] {
+                summary { "All results in one table" }
+                (table(grid))
+                p.note { (tables::SUMMARY_KEY) }
+            }
         }
         h2 { "In detail" }
         @for (index, (result, label)) in results.iter().zip(labels::labels(results, None)).enumerate() {
-            details.card open[index == 0 || results.len() <= MOST_UNFOLDED] { (result::render(index, result, &label, &palette)) }
+            details.card open[index == 0 || results.len() <= MOST_UNFOLDED] {
+                (result::render(index, result, &label, &palette))
+            }
         }
         h2 { "How it was measured" }
         (circumstances(results))
-        (method())
+        div.card { ol { @for step in METHOD { li { (step) } } } }
     };
     let page = html! {
         (DOCTYPE)
@@ -66,10 +86,16 @@ fn table(Grid { headings, words, rows }: Grid) -> Markup {
     html! {
         div.scroll tabindex="0" {
             table {
-                thead { tr { @for (column, heading) in headings.iter().enumerate() { th.figure[column >= words] { (heading) } } } }
+                thead {
+                    tr { @for (column, text) in headings.iter().enumerate() { th.figure[column >= words] { (text) } } }
+                }
                 tbody {
                     @for row in rows {
-                        tr { @for (column, cell) in row.iter().enumerate() { td.figure[column >= words] title=[(column == 0).then_some(cell)] { (cell) } } }
+                        tr {
+                            @for (column, cell) in row.iter().enumerate() {
+                                td.figure[column >= words] title=[(column == 0).then_some(cell)] { (cell) }
+                            }
+                        }
                     }
                 }
             }
@@ -85,28 +111,14 @@ fn circumstances(results: &[Comparison]) -> Markup {
         @for (hardware, system) in results.iter().map(machine).unique() {
             @let here = || results.iter().filter(|result| machine(result) == (hardware.clone(), system.clone()));
             @let engines = here().flat_map(|result| &result.engines).filter(|row| !row.name.starts_with("rtvm-"));
+            @let versions = engines.filter_map(|row| Some(format!("{} {}", row.title, row.version.as_ref()?)));
             dl.card {
                 dt { "Hardware" } dd { (hardware) }
                 dt { "Host" } dd { (system) }
-                dt { "Versions" } dd { (engines.filter_map(|row| Some(format!("{} {}", row.title, row.version.as_ref()?))).unique().join(", ")) }
+                dt { "Versions" } dd { (versions.unique().join(", ")) }
                 @for session in here().map(|result| &result.session).unique() {
                     dt { "Command" } dd { code { (session.command) } " " span.note { (session.date) } }
                 }
-            }
-        }
-    }
-}
-
-fn method() -> Markup {
-    html! {
-        div.card {
-            ol {
-                li { "Every engine gets the same inputs, shapes, threads and streams, and is asked for the same precision. One that ran in another precision or on another device is marked." }
-                li { "Outputs are compared before anything is timed. An engine whose outputs differ gets no figures." }
-                li { "The engines take turns in up to 20 rounds, in changing order, and each waits until the last one's threads are idle." }
-                li { "A latency is a whole run, from inputs in the host's memory to outputs there." }
-                li { "Each round gives a ratio of median latencies or, with several streams, of throughputs. The speed-up is the median ratio, with the sign test's 95% interval. An interval that holds 1 is a tie." }
-                li { "Load, first inference and peak memory are medians over fresh processes. They leave out starting Python and its imports; the memory includes them." }
             }
         }
     }

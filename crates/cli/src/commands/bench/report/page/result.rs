@@ -15,10 +15,14 @@ use crate::terminal::count;
 /// The contents of a `details` element. The anchor is inside the fold, so that a link to it unfolds it.
 pub fn render(index: usize, result: &Comparison, label: &Label, palette: &Palette) -> Markup {
     let median = result.ours().timing.as_ref().map(|timing| time(timing.latency_ms.median));
+    let roofline = result.layers.as_ref().and_then(|layers| Some((layers, layers::roofline(layers)?)));
     html! {
         summary {
-            span.aside { @if result.baseline.as_ref().is_some_and(|change| change.regression) { span.bad { "regression " } } (median.unwrap_or_default()) }
-            b { (label.model) } " " span.faint { (label.detail) }
+            span { b { (label.model) } " " span.faint { (label.detail) } }
+            span.aside {
+                @if result.baseline.as_ref().is_some_and(|change| change.regression) { span.bad { "regression " } }
+                (median.unwrap_or_default())
+            }
         }
         p.note id={ "result-" (index) } { (labels::in_full(result)) }
         ul { @for finding in tables::findings(result) { li { (finding) } } }
@@ -35,16 +39,20 @@ pub fn render(index: usize, result: &Comparison, label: &Label, palette: &Palett
             section {
                 h3 { "rtvm's time by layer" }
                 (layers::bars(layers))
-                p.note { "The solid part of a bar is the least time that the roofline allows. Caches and Winograd's savings can pass it." }
+                p.note {
+                    "The solid part of a bar is the least time that the roofline allows. "
+                    "Caches and Winograd's savings can pass it."
+                }
             }
         }
         div.plots {
-            @if let Some((layers, plot)) = result.layers.as_ref().and_then(|layers| Some((layers, layers::roofline(layers)?))) {
+            @if let Some((layers, plot)) = roofline {
                 section.roofline {
                     h3 { "Roofline" }
                     (plot)
                     p.note {
-                        "A dot is a kernel, and grows with its time. The roof of " (figure(layers.peak_gflops)) " GFLOP/s and "
+                        "A dot is a kernel, and grows with its time. The roof of "
+                        (figure(layers.peak_gflops)) " GFLOP/s and "
                         (figure(layers.peak_gigabytes_per_second)) " GB/s is an estimate for this hardware."
                     }
                 }
@@ -68,7 +76,7 @@ fn tuning(TuningCurve { tasks, trials, points }: &TuningCurve) -> Markup {
         }))
         p.note {
             "From " (time(first.1)) " to " (time(best)) " in " (count(*trials, "trial")) " of " (count(*tasks, "task"))
-            ". The fastest of many single timings is partly luck; the row for rtvm untuned, with --untuned, measures the gain."
+            ". The fastest of many single timings is partly luck, so --untuned is the measure of the gain."
         }
     }
 }

@@ -35,13 +35,17 @@ pub fn render(results: &[Comparison], palette: &Palette) -> Markup {
                         }
                     }
                     div.plots {
-                        (plot(&points, (name, extent), ("Median latency, ms", |_, timing| timing.latency_ms.median), palette))
+                        (plot(&points, (name, extent), ("Median latency, ms", median), palette))
                         (plot(&points, (name, extent), ("Throughput, samples a second", samples_per_second), palette))
                     }
                 }
             }
         }
     }
+}
+
+fn median(_: &Comparison, timing: &Timing) -> f64 {
+    timing.latency_ms.median
 }
 
 fn samples_per_second(result: &Comparison, timing: &Timing) -> f64 {
@@ -92,7 +96,9 @@ fn plot(
         @for (engine, line) in &lines {
             @let class = palette.class(engine);
             (plot.line(&class, line.clone()))
-            @for &(x, y) in line { (plot.dot(&class, (x, y), 3.0, &format!("{}, {across} {x}: {}", engine.title, figure(y)))) }
+            @for &(x, y) in line {
+                (plot.dot(&class, (x, y), 3.0, &format!("{}, {across} {x}: {}", engine.title, figure(y))))
+            }
         }
     })
 }

@@ -27,7 +27,8 @@ pub fn render(results: &[Comparison], palette: &Palette) -> Markup {
                 }
             }
             @for engine in engines {
-                (tally(&pairs.iter().copied().filter(|(_, row)| row.name == engine.name).collect_vec(), palette.key(engine)))
+                @let its_own = pairs.iter().copied().filter(|(_, row)| row.name == engine.name);
+                (tally(&its_own.collect_vec(), palette.key(engine)))
             }
             @if !changes.is_empty() {
                 div.card {
@@ -57,7 +58,7 @@ fn tally(pairs: &[(&Comparison, &Row)], key: Markup) -> Markup {
         return html! {
             div.card.absent {
                 (key) div.big { (word) }
-                div.note { (why) }
+                div.note.reason { (why) }
                 @if let Some(command) = &row.install { code { (command) } }
             }
         };
@@ -66,7 +67,7 @@ fn tally(pairs: &[(&Comparison, &Row)], key: Markup) -> Markup {
     html! {
         div.card {
             (key)
-            div.big { (format!("{mean:.2}×")) }
+            div { span.big { (format!("{mean:.2}×")) } span.faint { " rtvm's speed-up" } }
             div.note { (outcome(&counted)) }
             @if let Some(caveat) = caveat { div.note { b { (caveat) } } }
             @if without > 0 { div.note { "It has no figures for " (count(without, "result")) } }
@@ -76,12 +77,12 @@ fn tally(pairs: &[(&Comparison, &Row)], key: Markup) -> Markup {
 
 fn outcome(speedups: &[Speedup]) -> String {
     if let [only] = speedups {
-        return format!("rtvm's speed-up: {}, 95% interval {}", only.verdict.word(), tables::interval(only));
+        return format!("{}, 95% interval {}", only.verdict.word(), tables::interval(only));
     }
     let verdicts = [Verdict::Faster, Verdict::Tie, Verdict::Slower, Verdict::Undecided];
     let counts =
         verdicts.map(|verdict| (speedups.iter().filter(|speedup| speedup.verdict == verdict).count(), verdict.word()));
     let counts =
         counts.iter().filter(|(count, _)| *count > 0).map(|(count, word)| format!("{count} {word}")).join(", ");
-    format!("rtvm's speed-up, as a geometric mean: {counts}")
+    format!("geometric mean of {counts}")
 }
