@@ -96,7 +96,7 @@ fn runner(script: PathBuf, lines: &str) -> String {
 fn a_tuning_over_ssh_outlives_its_runners_and_its_module_runs_there() {
     let Some(server) = Server::start() else { return };
     let (here, first, second) = (Sandbox::new(), server.board(1), server.board(2));
-    let mut tuning = here.start(&format!("tune small.onnx --threads 1 --trials 24 {first} {second}"));
+    let mut tuning = here.start(&format!("tune small.onnx --threads 1 --trials 24 --budget 1h {first} {second}"));
     tuning.await_trial();
     fs::write(server.file("off2"), "").unwrap();
     server.kill_worker(1);
