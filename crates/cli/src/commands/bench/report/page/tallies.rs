@@ -49,7 +49,7 @@ fn tally(pairs: &[(&Comparison, &Row)], key: Markup) -> Markup {
     let caveat = match &unlike[..] {
         [] => None,
         [(_, how), ..] if alike.is_empty() => how.as_ref().map(|how| format!("Not like for like: it ran {how}")),
-        _ => Some(format!("Leaves out {} that were not like for like", unlike.len())),
+        _ => Some(format!("Leaves out {}: not like for like", count(unlike.len(), "result"))),
     };
     let counted = if alike.is_empty() { &unlike } else { &alike }.iter().map(|(speedup, _)| *speedup).collect_vec();
     if counted.is_empty() {
