@@ -1,6 +1,6 @@
 //! The parts of the analytic model that CPU templates share. Costs are in cycles of one core.
 
-use rtvm_kir::Cpu;
+use rtvm_kir::{Cpu, Isa};
 
 use crate::Estimate;
 use crate::fused::Expression;
@@ -26,10 +26,17 @@ pub fn reuse_cycles(cpu: &Cpu, footprint: f64) -> f64 {
         + missed(cpu.l3) * (1.0 / cpu.memory_bytes_per_cycle - 1.0 / L3_BYTES_PER_CYCLE)
 }
 
+/// Going round a tile's inner loop once. An in-order core also waits for the first loads of each trip.
+pub fn trip_cycles(cpu: &Cpu) -> f64 {
+    if matches!(cpu.isa, Isa::Rvv { .. }) { 3.0 } else { 0.6 }
+}
+
 /// One evaluation of an expression on a vector along `axis`.
 pub fn expression_cycles(cpu: &Cpu, expression: &Expression, axis: usize) -> f64 {
     let scattered = expression.all_axes().filter(|axes| matches!(axes[axis], Axis::Strided(2..))).count();
-    0.5 * expression.cost as f64 + 1.0 + (scattered * cpu.lanes) as f64
+    // RISC-V has strided accesses, which take as long as one instruction for each lane of a register.
+    let lane_by_lane = if let Isa::Rvv { vlen, .. } = cpu.isa { vlen / 32 / cpu.fmas_per_cycle } else { cpu.lanes };
+    0.5 * expression.cost as f64 + 1.0 + (scattered * lane_by_lane) as f64
 }
 
 /// The time of a stage whose `work` is spread over `items`, of which the largest holds `largest_share`.

@@ -8,9 +8,10 @@ use crate::space::{Invalid, Template, require};
 use crate::{Estimate, Knob, Lowered};
 
 const KNOB: &str = "lmul";
+const REGISTERS: usize = 32;
 const GROUPS: [usize; 3] = [1, 2, 4];
 /// The scalar work around a vector instruction of one register, as a share of its time. A group spreads it.
-const ISSUE_SHARE: f64 = 0.2;
+const ISSUE_SHARE: f64 = 0.8;
 /// The analytic model's cycle is the time of so many vector instructions, as on the cores that its costs come from.
 const INSTRUCTIONS_PER_CYCLE: usize = 2;
 
@@ -28,12 +29,17 @@ pub struct Grouped {
     packing_knobs: Vec<&'static str>,
 }
 
+/// Whether the group is still to be chosen. A chain chooses for its links, since a kernel has one length of vector.
+pub fn is_open(cpu: &Cpu) -> bool {
+    matches!(cpu.isa, Isa::Rvv { .. }) && cpu.vector_registers == REGISTERS
+}
+
 fn grouped(cpu: &Cpu, group: usize) -> Cpu {
     let slower = INSTRUCTIONS_PER_CYCLE * group;
     Cpu {
         lanes: cpu.lanes * group,
         // The first two registers are for masks.
-        vector_registers: (cpu.vector_registers - group.max(2)) / group,
+        vector_registers: (REGISTERS - group.max(2)) / group,
         fmas_per_cycle: cpu.fmas_per_cycle * INSTRUCTIONS_PER_CYCLE,
         fma_latency: cpu.fma_latency.div_ceil(slower),
         cycles_per_second: cpu.cycles_per_second / slower as f64,
@@ -61,15 +67,15 @@ fn keeps_vectors_whole(task: &Task, lanes: usize) -> bool {
 /// The cycles of one step of a register tile on an in-order core whose broadcast operands are scalars, which load
 /// beside the vector unit's work. `None` for other cores.
 pub fn step_cycles(cpu: &Cpu, rows: usize, vectors: usize) -> Option<f64> {
-    // In real cycles: the wait for a vector's address, a scalar load's delay if it has no cycle to itself, and a sum.
-    const ADDRESS: f64 = 1.5;
+    // In real cycles: what a vector's load and address delay, a scalar load that has no cycle to itself, and a sum.
+    const VECTOR_LOAD: f64 = 2.0;
     const SCALAR_LOAD: f64 = 0.4;
     const LATENCY: f64 = 5.0;
     let Isa::Rvv { vlen, .. } = cpu.isa else { return None };
     let [group, rows, vectors] = [cpu.lanes * 32 / vlen, rows, vectors].map(|count| count as f64);
     let multiplies = rows * vectors * group + if group == 1.0 { SCALAR_LOAD * rows } else { 0.0 };
     let loads = vectors * (2.0 * group).max(3.0);
-    Some((multiplies.max(loads).max(LATENCY) + ADDRESS * vectors) / (INSTRUCTIONS_PER_CYCLE as f64 * group))
+    Some((multiplies.max(loads).max(LATENCY) + VECTOR_LOAD * vectors) / (INSTRUCTIONS_PER_CYCLE as f64 * group))
 }
 
 impl Grouped {
@@ -79,7 +85,11 @@ impl Grouped {
             let template = fit(task, &grouped(cpu, group))?;
             Ok(Variant { group, knobs: template.knobs(), template })
         };
-        let variants: Vec<_> = offered.map(variant).collect::<Result<_, _>>()?;
+        let mut variants: Vec<_> = offered.map(variant).collect::<Result<_, _>>()?;
+        // Longer vectors may call for another template, whose knobs are others.
+        let names = |variant: &Variant| -> Vec<_> { variant.knobs.iter().map(|knob| knob.name).collect() };
+        let first = names(&variants[0]);
+        variants.retain(|variant| names(variant) == first);
         let packing_knobs = [variants[0].template.packing_knobs(), &[KNOB]].concat();
         Ok(Grouped { variants, packing_knobs })
     }
@@ -111,6 +121,14 @@ impl Template for Grouped {
 
     fn packing_knobs(&self) -> &[&'static str] {
         &self.packing_knobs
+    }
+
+    fn descends(&self) -> bool {
+        self.variants[0].template.descends()
+    }
+
+    fn chooses_algorithm(&self) -> bool {
+        self.variants[0].template.chooses_algorithm()
     }
 
     fn starts(&self) -> Vec<Vec<usize>> {

@@ -18,7 +18,7 @@ pub use contraction::TERMS as CONTRACTION_TERMS;
 pub use probe::peak_probe;
 
 use rtvm_ir::{Graph, Layout, Node, Op, PoolKind, Precision, Task};
-use rtvm_kir::{Cpu, Isa};
+use rtvm_kir::Cpu;
 
 use crate::space::{Invalid, Template, require};
 use crate::{gather, steps};
@@ -75,11 +75,10 @@ pub(crate) fn rereads_input(graph: &Graph, node: &Node) -> bool {
 }
 
 pub(crate) fn template(task: &Task, cpu: &Cpu) -> Result<Box<dyn Template>, Invalid> {
-    match cpu.isa {
-        // Each link of a chain has a group of its own.
-        Isa::Rvv { .. } if !task.is_chain() => Ok(Box::new(grouping::Grouped::new(task, cpu, of_one_width)?)),
-        _ => of_one_width(task, cpu),
+    if grouping::is_open(cpu) {
+        return Ok(Box::new(grouping::Grouped::new(task, cpu, of_one_width)?));
     }
+    of_one_width(task, cpu)
 }
 
 fn of_one_width(task: &Task, cpu: &Cpu) -> Result<Box<dyn Template>, Invalid> {

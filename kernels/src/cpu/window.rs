@@ -138,7 +138,8 @@ impl Template for Window {
         let (cpu, setting, axis) = (&self.cpu, Setting::of(setting), self.pixel_axis());
         let held = if matches!(self.kind, Kind::Depthwise { .. }) { axis.kernel.min(TAP_GROUP) } else { 1 };
         let held = if self.output.is_long() { held.max(2 * INTERLEAVED) } else { held };
-        require(setting.pixels + held < cpu.vector_registers, "the tile does not fit the registers")?;
+        let fits = setting.pixels == 1 || setting.pixels + held < cpu.vector_registers;
+        require(fits, "the tile does not fit the registers")?;
         let tiles = axis.output.div_ceil(setting.pixels);
         let width = axis.output as f64 / tiles as f64;
         let loads =

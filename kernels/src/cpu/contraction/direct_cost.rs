@@ -76,7 +76,7 @@ pub fn breakdown(problem: &Contraction, setting: Setting) -> Result<Breakdown, I
         + staged_weights * chunks * count(setting.item_panels) * cost::expression_cycles(cpu, &problem.weights, batch);
     Ok(Breakdown {
         arithmetic: tap_rows * channels * problem.over_panels(setting, sweep),
-        overhead: trips * (0.6 + 0.4 * f64::from(setting.prefetch_weights))
+        overhead: trips * (cost::trip_cycles(cpu) + 0.4 * f64::from(setting.prefetch_weights))
             + runs * (1.5 + 0.25 * count(setting.pixels) * f64::from(setting.prefetch_data))
             + tiles * chunks * 20.0
             + if problem.has_offset {

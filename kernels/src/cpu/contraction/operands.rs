@@ -16,10 +16,6 @@ use crate::steps::number;
 use crate::view::{Axis, Place};
 use crate::{Packing, Role};
 
-/// Winograd's integer weights take 3.5 or 8 times the bytes of quads. RISC-V boards have little memory, so they spend it
-/// only on weights that serve so many outputs.
-const USES_THAT_REPAY_MEMORY: usize = 256;
-
 /// The axes of an input of bytes, counted in words of four channels, if it lies in such words.
 fn in_words(axes: &[Axis], channel_axis: usize, channels: usize) -> Option<Vec<Axis>> {
     let words = |bytes: usize| bytes.is_multiple_of(4).then_some(bytes / 4);
@@ -41,9 +37,7 @@ impl Contraction {
         let has_offset = number(&task.graph, anchor.inputs[2]) != Some(-shift);
         let is_padded = self.axes.iter().any(|axis| axis.pad_begin + axis.pad_end > 0);
         let is_exact = task.inputs[weights].narrow || self.by_channel();
-        let uses = self.output.shape.iter().product::<usize>() / (self.groups * self.filters());
-        let saves_memory = self.by_channel() && uses < USES_THAT_REPAY_MEMORY;
-        let is_better = self.cpu.isa.has_dot_products() || saves_memory || is_exact && !winograd::applies(self);
+        let is_better = self.cpu.isa.has_dot_products() || is_exact && !winograd::applies(self);
         if is_better && !(has_offset && is_padded) {
             (self.products, self.shift, self.has_offset) = (Products::Quads, shift as f32, has_offset);
         }

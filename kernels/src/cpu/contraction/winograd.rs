@@ -24,6 +24,10 @@ const BLOCKS_AHEAD: usize = 3;
 /// Bounds the code of the transforms, which is written out.
 const MOST_TAPS: usize = 16;
 
+/// A transformed integer weight takes 3.6 or 8 bytes in place of one. RISC-V boards have little memory, so they spend a
+/// byte only for each so many outputs that the weight serves.
+const USES_FOR_A_BYTE: usize = 100;
+
 /// Whether the algorithm computes this problem, with channels enough to repay its transforms.
 pub fn applies(problem: &Contraction) -> bool {
     let suits = |axis: &WindowAxis| match problem.is_integer() {
@@ -48,7 +52,12 @@ pub fn sizes(problem: &Contraction) -> impl Iterator<Item = usize> {
     let is_exact = move |size| {
         matches!(size, 2 | 4) && largest_sum <= (i32::MAX as u32 / CookToom::of_integers(size).gain().1) as usize
     };
-    (2..=6).filter(move |&size| !problem.is_integer() || is_exact(size))
+    let uses = problem.output.shape.iter().product::<usize>() / problem.filters();
+    let is_affordable = move |size: usize| {
+        let window_bytes = (size + 2).pow(2) * size_of::<i16>();
+        !problem.by_channel() || window_bytes * USES_FOR_A_BYTE <= uses * problem.taps()
+    };
+    (2..=6).filter(move |&size| !problem.is_integer() || is_exact(size) && is_affordable(size))
 }
 
 /// The steps of a patch that lie together once transformed.

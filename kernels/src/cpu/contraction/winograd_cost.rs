@@ -55,7 +55,7 @@ pub fn breakdown(problem: &Contraction, setting: Setting) -> Result<Breakdown, I
         + count(down.outputs * across.outputs) * cost::expression_cycles(cpu, &problem.output, 1);
     Ok(Breakdown {
         arithmetic: positions * channels * problem.over_panels(setting, sweep),
-        overhead: trips * (0.6 + 0.4 * f64::from(setting.prefetch_weights))
+        overhead: trips * (cost::trip_cycles(cpu) + 0.4 * f64::from(setting.prefetch_weights))
             + tiles * chunks * 14.0
             + sums * positions * (chunks - 0.3),
         streamed_weights: tiles * channels * panel_row * cost::reuse_cycles(cpu, between_tiles),

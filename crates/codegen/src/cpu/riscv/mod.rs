@@ -76,6 +76,7 @@ pub fn compile(kernel: &Kernel, cpu: &Cpu) -> Result<Code, Error> {
     }
     let mut program = typed.program;
     operands::prepare(&mut program);
+    operands::spread_prefetches(&mut program);
     schedule::schedule(&mut program, vectors);
     operands::overwrite_dead(&mut program);
     let temporaries = |op: &_| if vectors.is_some() { encode::temporaries(op) } else { 0 };

@@ -10,6 +10,9 @@ use crate::cpu::machine::{Class, Instruction, Op, Program, Register};
 
 /// How many far addresses, and how many constants, wait in registers for another use.
 const REMEMBERED: usize = 14;
+/// How many addresses are computed together, and how many where integer factors need registers too.
+const BATCH: usize = 12;
+const BATCH_BESIDE_FACTORS: usize = 8;
 
 /// The values that were computed last, and the registers that still hold them.
 struct Recent<K>(VecDeque<(K, Register)>);
@@ -28,12 +31,46 @@ pub fn ends_block(op: &Op) -> bool {
     matches!(op, Op::Label(_) | Op::LoopHead(_) | Op::Jump(_) | Op::JumpIfLess(..))
 }
 
+/// Where address arithmetic goes. An integer instruction among the multiply-adds holds the next one up, and several in
+/// a row hold it up little longer. So a batch of them stands together, ahead of the accesses that need them.
+#[derive(Default)]
+struct Batch {
+    end: usize,
+    len: usize,
+    most: usize,
+    /// The integers that are written after it.
+    written: Vec<Register>,
+    /// The place after the last vector load. A batch that starts there is out of the way before the next is due.
+    last_load: usize,
+}
+
+impl Batch {
+    fn restart(&mut self, at: usize) {
+        (self.end, self.len, self.last_load) = (at, 0, at);
+        self.written.clear();
+    }
+
+    fn add(&mut self, program: &mut Program, base: Register, offset: i64) -> Register {
+        if self.written.contains(&base) || self.len == self.most && self.last_load == self.end {
+            self.restart(program.instructions.len());
+        } else if self.len == self.most {
+            (self.end, self.len) = (self.last_load, 0);
+        }
+        let sum = program.register(Class::Integer);
+        program.instructions.insert(self.end, Instruction::new(Op::AddInteger(offset), Some(sum), &[base]));
+        (self.end, self.len, self.last_load) = (self.end + 1, self.len + 1, self.last_load + 1);
+        sum
+    }
+}
+
 /// A scalar access has an offset of 12 bits and a vector's has none. The rest of an offset becomes an instruction of
-/// its own, which neighbours share and the scheduler can move. Neighbours share constants too.
+/// its own, which neighbours share. Neighbours share constants too.
 pub fn prepare(program: &mut Program) {
     let writes = writes(program);
     let mut shared: Vec<_> = (0..writes.len() as u32).map(Register).collect();
     let (mut pages, mut constants) = (Recent(VecDeque::new()), Recent(VecDeque::new()));
+    let has_factors = program.instructions.iter().any(|at| at.op == Op::Riscv(Special::WideningFma));
+    let mut batch = Batch { most: if has_factors { BATCH_BESIDE_FACTORS } else { BATCH }, ..Batch::default() };
     let room = Vec::with_capacity(program.instructions.len() * 3 / 2);
     for mut instruction in std::mem::replace(&mut program.instructions, room) {
         instruction.operands.iter_mut().for_each(|operand| *operand = shared[operand.0 as usize]);
@@ -55,27 +92,50 @@ pub fn prepare(program: &mut Program) {
             let base = &mut instruction.operands[0];
             let within = IMMEDIATE.read(IMMEDIATE.place(*offset));
             if within != *offset {
-                *base = pages.get_or((*base, *offset - within), || add(program, *base, *offset - within));
+                *base = pages.get_or((*base, *offset - within), || batch.add(program, *base, *offset - within));
             }
             *offset = within;
             if class == Some(Class::Vector) && within != 0 {
-                *base = add(program, *base, std::mem::take(offset));
+                *base = batch.add(program, *base, std::mem::take(offset));
             }
         }
-        if ends_block(&instruction.op) {
-            pages.0.clear();
-            constants.0.clear();
-        } else if let Op::AddInteger(_) = instruction.op {
-            pages.0.retain(|((base, _), _)| Some(*base) != instruction.result);
-        }
         program.instructions.push(instruction);
+        match (instruction.op, instruction.result) {
+            (op, _) if ends_block(&op) => {
+                pages.0.clear();
+                constants.0.clear();
+                batch.restart(program.instructions.len());
+            }
+            (Op::Riscv(Special::LoadRaw(_)), _) => batch.last_load = program.instructions.len(),
+            (Op::Load(_), _) => {}
+            (_, Some(result)) if class == Some(Class::Integer) => {
+                pages.0.retain(|((base, _), _)| *base != result);
+                batch.written.push(result);
+            }
+            _ => {}
+        }
     }
 }
 
-fn add(program: &mut Program, base: Register, offset: i64) -> Register {
-    let sum = program.register(Class::Integer);
-    program.instructions.push(Instruction::new(Op::AddInteger(offset), Some(sum), &[base]));
-    sum
+/// Templates ask for their cache lines all at once. Among the multiply-adds that follow, each takes an idle slot.
+pub fn spread_prefetches(program: &mut Program) {
+    let (room, mut waiting) = (Vec::with_capacity(program.instructions.len()), VecDeque::<Instruction>::new());
+    for instruction in std::mem::replace(&mut program.instructions, room) {
+        if let Op::Prefetch(_) = instruction.op {
+            waiting.push_back(instruction);
+            continue;
+        }
+        let steps_pointer =
+            matches!(instruction.op, Op::AddInteger(_)) && instruction.result == Some(instruction.operands[0]);
+        if steps_pointer || ends_block(&instruction.op) {
+            program.instructions.extend(waiting.drain(..));
+        }
+        program.instructions.push(instruction);
+        if matches!(instruction.op, Op::Fma | Op::Riscv(Special::WideningFma)) {
+            program.instructions.extend(waiting.pop_front());
+        }
+    }
+    program.instructions.extend(waiting);
 }
 
 /// A multiply-add overwrites an operand, and a copy is free if it does. So a new value takes over the register of an

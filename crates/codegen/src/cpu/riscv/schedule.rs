@@ -11,10 +11,10 @@ use super::{Special, Vectors, encode, registers};
 use crate::cpu::allocate::intervals;
 use crate::cpu::machine::{Class, Instruction, Op, Program, Register};
 
-const WINDOW: usize = 16;
+const WINDOW: usize = 24;
 const ISSUE_WIDTH: u32 = 2;
 /// Integers that the code around a stretch gives up for it, by keeping its own on the stack.
-const BORROWED_INTEGERS: usize = 6;
+const BORROWED_INTEGERS: usize = 5;
 const NO_INSTRUCTION: u32 = u32::MAX;
 
 #[derive(Clone, Copy)]
@@ -41,12 +41,14 @@ fn timing(op: &Op, class: Option<Class>, group: u32) -> Timing {
         _ => 1,
     };
     let (unit, busy, latency) = match (op, class) {
-        (Op::Riscv(Special::LoadRaw(_)) | Op::Store(_), Some(Class::Vector)) => (Unit::VectorMemory, 2 * group, 6),
-        (_, Some(Class::Vector)) => (Unit::Vector, steps * group, steps * group + 3),
-        (Op::Load(_) | Op::LoadInteger(..) | Op::Word(_) | Op::Parameter(_) | Op::Constant(_), _) => {
-            (Unit::Scalar, 0, 4)
+        (Op::Riscv(Special::LoadRaw(place)) | Op::Store(place), Some(Class::Vector)) => {
+            let cycles = (group * place.element.bytes() as u32 / 2).max(3);
+            (Unit::VectorMemory, cycles, cycles)
         }
-        (Op::Store(_), _) => (Unit::Scalar, 0, 1),
+        (Op::Fma, Some(Class::Vector)) => (Unit::Vector, group, 5),
+        (_, Some(Class::Vector)) => (Unit::Vector, steps * group, (steps * group).max(4)),
+        (Op::Load(_) | Op::LoadInteger(..) | Op::Word(_) | Op::Parameter(_), _) => (Unit::Scalar, 0, 4),
+        (Op::Constant(_) | Op::Store(_) | Op::Prefetch(_), _) => (Unit::Scalar, 0, 4),
         (_, Some(Class::Float)) => (Unit::Float, steps, steps + 4),
         _ => (Unit::Scalar, 0, 1),
     };
@@ -81,6 +83,8 @@ struct Scheduler<'a> {
     ready: Vec<u32>,
     free: [u32; 4],
     now: u32,
+    /// The slot at which the last result comes.
+    finished: u32,
 }
 
 pub fn schedule(program: &mut Program, vectors: Option<Vectors>) {
@@ -138,6 +142,7 @@ impl<'a> Scheduler<'a> {
             ready: vec![0; count],
             free: [0; 4],
             now: 0,
+            finished: 0,
         }
     }
 
@@ -197,28 +202,52 @@ impl<'a> Scheduler<'a> {
         (!operands.iter().any(frees)).then_some(class as usize)
     }
 
-    fn place_next(&mut self, window: &mut Vec<Waiting>, limits: [usize; 3]) -> Instruction {
-        let (mut best, mut overtaken) = ((u32::MAX, 0), [0; 3]);
-        for (place, waiting) in window.iter().enumerate() {
-            let instruction = &self.program.instructions[waiting.at];
-            let operands = instruction.operands.iter().map(|operand| self.ready[operand.0 as usize]);
-            let start = operands.fold(self.now.max(self.free[waiting.timing.unit as usize]), u32::max);
-            let may_overtake = || {
-                let mut needed = [0; 3];
-                needed[Class::Vector as usize] = self.extra_vectors(&instruction.op);
-                self.growth(waiting.at).into_iter().for_each(|class| needed[class] += 1);
-                waiting.after.iter().all(|&before| before == NO_INSTRUCTION || self.placed[before as usize])
-                    && (0..3).all(|class| needed[class] == 0 || overtaken[class] + needed[class] <= limits[class])
-            };
-            if start < best.0 && (place == 0 || may_overtake()) {
-                best = (start, place);
-                if start == self.now {
-                    break;
+    /// The first issue slot that it could take. Results come in order, so a quick instruction waits for a slow one.
+    fn start(&self, waiting: &Waiting) -> u32 {
+        let in_order = self.finished.saturating_sub(ISSUE_WIDTH * waiting.timing.latency);
+        let operands = self.program.instructions[waiting.at].operands.iter();
+        let unit = self.now.max(in_order).max(self.free[waiting.timing.unit as usize]);
+        operands.fold(unit, |start, operand| start.max(self.ready[operand.0 as usize]))
+    }
+
+    /// Whether it may go ahead of instructions during which so many registers are in use.
+    fn may_overtake(&self, waiting: &Waiting, overtaken: [usize; 3], limits: [usize; 3]) -> bool {
+        let op = &self.program.instructions[waiting.at].op;
+        // Bytes are of no use unless there is room to widen them.
+        let to_widen = matches!(op, Op::Riscv(Special::LoadRaw(place)) if place.element.bytes() == 1);
+        let mut needed = [0; 3];
+        needed[Class::Vector as usize] = self.extra_vectors(op) + usize::from(to_widen);
+        self.growth(waiting.at).into_iter().for_each(|class| needed[class] += 1);
+        waiting.after.iter().all(|&before| before == NO_INSTRUCTION || self.placed[before as usize])
+            && (0..3).all(|class| needed[class] == 0 || overtaken[class] + needed[class] <= limits[class])
+    }
+
+    /// The place in the window of the instruction that goes next, and its slot.
+    fn choose(&self, window: &[Waiting], limits: [usize; 3]) -> (usize, u32) {
+        let op = |waiting: &Waiting| &self.program.instructions[waiting.at].op;
+        let is_address = |waiting| matches!(op(waiting), Op::AddInteger(_));
+        let (mut chosen, mut soonest, mut overtaken) = (0, self.start(&window[0]), window[0].pressure);
+        // Addresses stay in their batches.
+        if is_address(&window[0]) {
+            return (chosen, soonest);
+        }
+        for (place, waiting) in window.iter().enumerate().skip(1) {
+            // A widening shares its unit with the multiply-adds before it, and must not wait for the last of them.
+            let wins_ties = matches!(op(waiting), Op::Riscv(Special::Widen { .. }))
+                && matches!(op(&window[chosen]), Op::Fma | Op::Riscv(Special::WideningFma));
+            if (soonest > self.now || wins_ties) && !is_address(waiting) {
+                let start = self.start(waiting);
+                if start < soonest + u32::from(wins_ties) && self.may_overtake(waiting, overtaken, limits) {
+                    (chosen, soonest) = (place, start);
                 }
             }
-            overtaken = [0, 1, 2].map(|class| overtaken[class].max(waiting.pressure[class]));
+            (0..3).for_each(|class| overtaken[class] = overtaken[class].max(waiting.pressure[class]));
         }
-        let (start, place) = best;
+        (chosen, soonest)
+    }
+
+    fn place_next(&mut self, window: &mut Vec<Waiting>, limits: [usize; 3]) -> Instruction {
+        let (place, start) = self.choose(window, limits);
         let Waiting { at, timing, .. } = window.remove(place);
         if let Some(class) = self.growth(at) {
             window[..place].iter_mut().for_each(|waiting| waiting.pressure[class] += 1);
@@ -226,10 +255,8 @@ impl<'a> Scheduler<'a> {
         let instruction = self.program.instructions[at];
         instruction.operands.iter().for_each(|operand| self.reads[operand.0 as usize] -= 1);
         let cycle = start - start % ISSUE_WIDTH;
-        instruction
-            .result
-            .iter()
-            .for_each(|result| self.ready[result.0 as usize] = cycle + ISSUE_WIDTH * timing.latency);
+        self.finished = cycle + ISSUE_WIDTH * timing.latency;
+        instruction.result.iter().for_each(|result| self.ready[result.0 as usize] = self.finished);
         (self.free[timing.unit as usize], self.now) = (cycle + ISSUE_WIDTH * timing.busy, start + 1);
         self.placed[at] = true;
         instruction

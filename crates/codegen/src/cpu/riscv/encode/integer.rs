@@ -6,7 +6,7 @@ use super::Encoder;
 use crate::cpu::riscv::assembler::upper_and_lower;
 use crate::cpu::riscv::field::IMMEDIATE;
 use crate::cpu::riscv::opcodes::*;
-use crate::cpu::riscv::registers::{Reg, SCRATCH, SPARE, ZERO};
+use crate::cpu::riscv::registers::{Reg, SCRATCH, SPARE, STACK, ZERO};
 
 fn power_of_two(value: i64) -> Option<u32> {
     u64::try_from(value).ok().filter(|value| value.is_power_of_two()).map(u64::ilog2)
@@ -40,11 +40,17 @@ impl Encoder {
     }
 
     pub(super) fn add_integer(&mut self, result: Reg, operand: Reg, value: i64) {
-        if !IMMEDIATE.holds(value) {
+        if value == 0 && result == operand {
+            return;
+        }
+        if IMMEDIATE.holds(value) {
+            put!(self, ADDI, result, operand, value);
+        } else if result != STACK && IMMEDIATE.holds(value - value / 2) {
+            put!(self, ADDI, result, operand, value / 2);
+            put!(self, ADDI, result, result, value - value / 2);
+        } else {
             self.set_integer(SCRATCH, value);
             put!(self, ADD, result, operand, SCRATCH);
-        } else if value != 0 || result != operand {
-            put!(self, ADDI, result, operand, value);
         }
     }
 
