@@ -30,6 +30,15 @@ pub fn require(bytes: usize) -> Result<()> {
     if bytes > SURELY_THERE { map(bytes, 0).map(drop) } else { Ok(()) }
 }
 
+/// Gives the system the heap's free pages, which planning leaves scattered among what it keeps.
+pub fn trim_heap() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `malloc_trim` has no preconditions.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Bytes that start as zeros and take up memory only once written.
 pub struct Buffer {
     map: MmapMut,

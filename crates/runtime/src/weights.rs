@@ -108,6 +108,7 @@ impl Weights {
 
     /// The pages of a mapped module go back to the system as they are packed, so weights are not in memory twice.
     fn pack(&self, wanted: &[&Wanted], team: &Team) -> Result<Buffer> {
+        crate::memory::trim_heap();
         let mut slab = Buffer::new(wanted.iter().map(|wanted| wanted.room()).sum())?;
         let mut rest = &mut slab[..];
         let mut jobs = Vec::new();
@@ -127,7 +128,8 @@ impl Weights {
         jobs.sort_by_key(|job| std::cmp::Reverse(job.wanted.bytes()));
         let release = |bytes: &[u8]| self.mapping.iter().for_each(|mapping| mapping.release(bytes));
         team.map(jobs, |job| job.pack(release));
-        wanted.iter().for_each(|wanted| release(wanted.tensor.bytes()));
+        // Reading one tensor maps the pages around it too, and so brings back some that were released.
+        self.mapping.iter().for_each(|mapping| release((**mapping).as_ref()));
         Ok(slab)
     }
 }
