@@ -107,12 +107,13 @@ impl Builder {
         self.select((zero, Comparison::Less, x), positive, others)
     }
 
-    /// `x` times the normal distribution's share below `x`. The error is under `3e-7 * |x|`.
+    /// `x` times the normal distribution's share below `x`. The error is under `3e-7 * |x|`. Far below zero, where
+    /// that says little, it is also under 5e-8 plus 5e-4 of the result.
     pub fn gelu(&mut self, x: Var) -> Var {
         // The root of the share below `-x` is fitted as a ratio of polynomials, which vanishes at the end of its range.
-        const END: f32 = 5.375;
-        const ABOVE: [f32; 3] = [1.223_459_2e-1, -4.527_837_8e-2, 4.466_719e-3];
-        const BELOW: [f32; 6] = [0.93, -1.461_879_9e-1, 1.137_020_6e-1, -5.037_447e-3, 2.466_014_8e-3, 6.098_631_4e-4];
+        const END: f32 = 6.25;
+        const ABOVE: [f32; 5] = [9.050_967e-2, -1.177_335_3e-2, -9.481_342e-3, 2.583_584_3e-3, -1.825_516_1e-4];
+        const BELOW: [f32; 6] = [0.8, 8.708_977e-2, 3.126_875e-2, 2.778_421_9e-2, -3.157_380_3e-3, 1.477_289_4e-3];
         let magnitude = self.unary(UnaryOp::Abs, x);
         let magnitude = self.with_constant(Min, magnitude, END);
         let (factor, past_end) = (self.polynomial(magnitude, &ABOVE), self.with_constant(Sub, magnitude, END));

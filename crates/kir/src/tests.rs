@@ -158,7 +158,11 @@ fn functions_keep_their_stated_error() {
         (Builder::sigmoid, |x| 1.0 / (1.0 + (-x).exp()), |_, value| 4e-7 * value),
         (Builder::tanh, f64::tanh, |_, value| 1e-6 * value),
         (Builder::erf, libm::erf, |_, value| 1e-6 * value),
-        (Builder::gelu, |x| if x < -1e9 { 0.0 } else { 0.5 * x * libm::erfc(-x / 2f64.sqrt()) }, |x, _| 3e-7 * x),
+        (
+            Builder::gelu,
+            |x| if x < -1e9 { 0.0 } else { 0.5 * x * libm::erfc(-x / 2f64.sqrt()) },
+            |x, value| (3e-7 * x.abs()).min(5e-8 + 5e-4 * value.abs()),
+        ),
     ];
     let mut x: Vec<f32> = (-3000..3000).map(|i| (i as f32 / 660.0).powi(3)).collect();
     x.extend([
