@@ -78,7 +78,7 @@ pub(crate) trait Template: Send + Sync {
         true
     }
 
-    /// Whether the default may change the first knob. If not, only the tuner's measurements leave the starts' algorithm.
+    /// Whether the default may change the first knob. If not, only the tuner leaves the starts' algorithm.
     fn chooses_algorithm(&self) -> bool {
         true
     }

@@ -71,7 +71,7 @@ impl Interface {
         let used = || (0..places.len()).filter(|&argument| sizes[argument] > 0);
         let mut regions = Vec::new();
         for argument in used() {
-            // A buffer that a dispatch writes may not be bound for reading too, so all that lies in it shares a binding.
+            // A buffer that a dispatch writes may not be bound for reading too, so all in it shares a binding.
             let neighbours: Vec<_> = used().filter(|&other| places[other].memory == places[argument].memory).collect();
             let writable = neighbours.iter().any(|&other| is_written[other]);
             let members = if writable { neighbours } else { vec![argument] };

@@ -51,7 +51,7 @@ impl Context {
         self.gpu.adapter.as_ref().expect("wgpu drives it")
     }
 
-    /// Makes calls into wgpu, which reports their errors only to a scope. `needed` is for the message if memory runs out.
+    /// Makes calls into wgpu, which reports their errors only to a scope. `needed` is for a lack of memory.
     pub fn guarded<T>(&self, needed: Option<usize>, calls: impl FnOnce() -> T) -> Result<T> {
         let filters = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
         let scopes = filters.map(|filter| self.device.push_error_scope(filter));

@@ -1,4 +1,4 @@
-//! Runs kernels on any GPU that wgpu drives, through Vulkan, Metal or DX12. Nothing here runs until a target names wgpu.
+//! Runs kernels on any GPU that wgpu drives, through Vulkan, Metal or DX12. Nothing here runs until it is wanted.
 
 mod adapters;
 mod code;
