@@ -83,7 +83,7 @@ fn far_reaching() -> Kernel {
     let (mut b, ty) = (Builder::new("far", 3, 1), Type::i32(LANES));
     let [input, output] = buffers(&mut b, Scalar::I32);
     let item = b.item();
-    b.for_range(&5000.into(), &5003.into(), |b, step| {
+    b.for_range(5000, 5003, |b, step| {
         let (from, to) = (&step * 4 + &item, &step * 256 + &item * 80 - 5000 * 256);
         let offsets = [-20000, -19996, -1, 0, 1, 4095, 4096, 16380, 16384, 16388, 40001, -20000];
         for (at, offset) in offsets.into_iter().enumerate() {
