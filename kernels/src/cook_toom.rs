@@ -5,6 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
 use rtvm_kir::{BinaryOp, Builder, Expr, Scalar, Type, Var};
 
+#[derive(Clone)]
 pub struct CookToom {
     /// The outputs of one tile along one axis.
     outputs: usize,
@@ -129,7 +130,7 @@ impl CookToom {
 }
 
 /// The sum of the products, with no instruction spent on a coefficient of zero or one.
-fn combination(b: &mut Builder, mut terms: Vec<(f64, Var)>) -> Var {
+pub fn combination(b: &mut Builder, mut terms: Vec<(f64, Var)>) -> Var {
     let is = |coefficient: f64, value: f64| (coefficient - value).abs() < 1e-12;
     terms.retain(|&(coefficient, _)| !is(coefficient, 0.0));
     let first = match terms.iter().position(|&(coefficient, _)| is(coefficient, 1.0)) {

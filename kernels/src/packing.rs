@@ -56,7 +56,7 @@ impl Packing {
         Packing { source: source.to_vec(), axes, precision, integers: None, tap_transform: None, repeats: 0 }
     }
 
-    /// For Winograd's algorithm. The second axis must be the taps; it grows to the product of the matrices' rows.
+    /// For Winograd's algorithm. The taps must come next after the first axis; they grow to the product of the matrices' rows.
     pub(crate) fn with_taps_transformed(self, matrices: [Vec<Vec<f32>>; 2]) -> Packing {
         let bits = |row: Vec<f32>| row.into_iter().map(f32::to_bits).collect();
         Packing { tap_transform: Some(matrices.map(|matrix| matrix.into_iter().map(bits).collect())), ..self }

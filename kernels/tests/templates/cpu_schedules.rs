@@ -62,6 +62,21 @@ fn winograd_is_accurate_for_other_taps_strides_and_dilations() {
 }
 
 #[test]
+fn strassen_is_offered_to_the_tuner_alone_and_is_accurate() {
+    let product = "input %x: f32[49,256]\ninput %w: f32[256,288]
+        %p = matmul(%x, %w) {transpose_a=false, transpose_b=false}\ninput %wb: f32[288]\n%y = add(%p, %wb)\noutput y = %y";
+    let pointwise = convolution("1,256,6,8", "256,256,1,1", "strides=[1,1], dilations=[1,1], pads=[[0,0],[0,0]]");
+    for task in [task(product), pointwise] {
+        let space = space(&task, 2);
+        assert_eq!(space.default_schedule()["winograd"], 0);
+        let schedule = space.default_of_each_algorithm().last().unwrap();
+        assert_eq!(space.build(&schedule).unwrap().stages[0].name, "strassen");
+        let error = check(&task, &space, &schedule);
+        assert!(error < 5e-6, "{} is off by {error}", task.label());
+    }
+}
+
+#[test]
 fn chains_agree_with_the_reference_however_they_are_cut() {
     let (target, mut random) = (Target::Cpu(Cpu::avx2(2)), StdRng::seed_from_u64(5));
     let chains = samples(&target, 5).filter(|task| task.is_chain() && task.flops() < 150_000).take(30);

@@ -8,6 +8,7 @@ mod direct_cost;
 mod model;
 mod operands;
 mod patch;
+mod strassen;
 mod winograd;
 mod winograd_cost;
 
@@ -30,6 +31,7 @@ use crate::{Estimate, Knob, Lowered};
 const LONGEST_RUN: usize = 16;
 const MOST_STREAMS: usize = 8;
 
+#[derive(Clone)]
 pub struct Contraction {
     cpu: Cpu,
     name: &'static str,
@@ -61,12 +63,15 @@ pub struct Contraction {
     run: usize,
     /// By the side of a patch. Every estimate needs them.
     patch_axes: [OnceLock<[PatchAxis; 2]>; 7],
+    /// See [`strassen::halved`].
+    half: Option<Box<Contraction>>,
+    is_halved: bool,
 }
 
 /// A schedule, in the order of the knobs.
 #[derive(Clone, Copy)]
 struct Setting {
-    /// The side of a patch of outputs in Winograd's algorithm, or zero for the direct one.
+    /// The side of a patch of outputs in Winograd's algorithm or Strassen's, or zero for the direct one.
     winograd: usize,
     /// The register tile: outputs along a row, by vectors of filters.
     pixels: usize,
@@ -154,6 +159,8 @@ impl Contraction {
             groups,
             run: 1,
             patch_axes: Default::default(),
+            half: None,
+            is_halved: false,
         };
         if problem.is_integer() {
             problem.try_quads(task, anchor);
@@ -163,7 +170,17 @@ impl Contraction {
             Some(Axis::Blocked { block, .. }) => gcd(block as i64, problem.steps() as i64) as usize,
             _ => divisors(problem.steps()).filter(|&run| run <= LONGEST_RUN).max().unwrap_or(1),
         };
+        problem.half = strassen::halved(&problem).map(Box::new);
         problem
+    }
+
+    /// The problem that a schedule's algorithm works on.
+    fn posed(&self, setting: &[usize]) -> &Contraction {
+        self.half.as_deref().filter(|_| setting[0] > 0).unwrap_or(self)
+    }
+
+    fn images(&self) -> usize {
+        self.output.shape[..self.batch_rank()].iter().product()
     }
 
     /// The number of batch axes, which is also the channel axis.
@@ -241,13 +258,18 @@ impl Template for Contraction {
     fn knobs(&self) -> Vec<Knob> {
         let (row, registers) = (self.pixel_axis().output, self.cpu.vector_registers);
         let widest = registers / row.min(3) - 1;
-        let (rows, images) = (self.row_axis().output, self.output.shape[0]);
+        let (rows, images) = (self.row_axis().output, self.images());
         // Winograd's tiles and work items run on across rows and images.
         let if_winograd = |values: Vec<usize>| values.into_iter().filter(|_| winograd::applies(self));
         let several_images = (1..5).map(|shift| 1 << shift).filter(|&count| count <= images).map(|count| count * rows);
         let most_streams = if self.constant_weights.is_some() && self.taps() == 1 { MOST_STREAMS } else { 1 };
         vec![
-            Knob::new("winograd", if_winograd(winograd::sizes(self).collect()).chain([0])),
+            Knob::new(
+                "winograd",
+                if_winograd(winograd::sizes(self).collect())
+                    .chain(self.half.as_ref().map(|_| strassen::SIZE))
+                    .chain([0]),
+            ),
             Knob::new("pixels", Row::widths(row, registers - 2).chain(if_winograd((3..registers / 2 - 1).collect()))),
             Knob::new("vectors", (1..=widest.min(self.filter_vectors())).filter(|&n| n <= 4 || n % 2 == 0)),
             Knob::new("depth", divisors(self.steps() / self.run).map(|runs| runs * self.run)),
@@ -330,17 +352,21 @@ impl Template for Contraction {
     }
 
     fn estimate(&self, setting: &[usize]) -> Result<Estimate, Invalid> {
-        let setting = self.setting(setting);
+        let problem = self.posed(setting);
+        let setting = problem.setting(setting);
         require(
             Tile::fits(&self.cpu, self.products, setting.pixels, setting.vectors),
             "the tile does not fit the registers",
         )?;
         let breakdown = if setting.winograd > 0 { winograd_cost::breakdown } else { direct_cost::breakdown };
-        Ok(breakdown(self, setting)?.estimate(self, setting))
+        let mut estimate = breakdown(problem, setting)?.estimate(problem, setting);
+        estimate.seconds *= if problem.is_halved { strassen::HANDICAP } else { 1.0 };
+        Ok(estimate)
     }
 
     fn build(&self, task: &Task, setting: &[usize]) -> Lowered {
-        let setting = self.setting(setting);
-        if setting.winograd > 0 { winograd::build(self, task, setting) } else { direct::build(self, task, setting) }
+        let problem = self.posed(setting);
+        let setting = problem.setting(setting);
+        if setting.winograd > 0 { winograd::build(problem, task, setting) } else { direct::build(self, task, setting) }
     }
 }

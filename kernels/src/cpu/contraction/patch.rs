@@ -9,11 +9,13 @@ use rtvm_kir::{BinaryOp, Builder, Index, Var};
 use crate::cook_toom::CookToom;
 
 /// Every `stride`-th tap from `first_tap` on. One tap alone needs no transform.
+#[derive(Clone)]
 struct Comb {
     first_tap: usize,
     transform: Option<CookToom>,
 }
 
+#[derive(Clone)]
 pub struct PatchAxis {
     window: WindowAxis,
     /// Of one patch. Under a dilation they lie as far apart as the taps.
@@ -35,6 +37,11 @@ impl PatchAxis {
             Comb { first_tap, transform: (taps > 1).then(transform) }
         };
         PatchAxis { window: *window, outputs, combs: Self::deal(window, outputs).map(comb).collect() }
+    }
+
+    /// So many outputs of a window of one tap.
+    pub fn untransformed(window: &WindowAxis, outputs: usize) -> PatchAxis {
+        PatchAxis { window: *window, outputs, combs: vec![Comb { first_tap: 0, transform: None }] }
     }
 
     /// Each comb's first tap and number of taps.

@@ -7,7 +7,7 @@ use rtvm_kir::{BufferId, Builder, Expr, Index, Scalar, Stmt, Type};
 
 use super::operands::Input;
 use super::patch::PatchAxis;
-use super::{Contraction, Setting};
+use super::{Contraction, Setting, strassen};
 use crate::cook_toom::CookToom;
 use crate::cpu::INTERLEAVED;
 use crate::cpu::rows::{self, Row};
@@ -69,6 +69,8 @@ pub fn block(problem: &Contraction) -> usize {
 pub struct Cut<'a> {
     /// Down and across.
     pub axes: &'a [PatchAxis; 2],
+    /// The transformed values of a patch.
+    pub positions: usize,
     /// The patches along the batch, down and across.
     pub patches: [usize; 3],
     /// All patches in one row, cut into groups.
@@ -81,20 +83,21 @@ pub struct Cut<'a> {
 
 impl<'a> Cut<'a> {
     pub fn new(problem: &'a Contraction, setting: Setting) -> Cut<'a> {
-        let axis = |at: usize| PatchAxis::new(&problem.axes[at], setting.winograd, problem.is_integer());
+        let axis = |at: usize| match problem.is_halved {
+            true => PatchAxis::untransformed(&problem.axes[at], [1, strassen::SIZE][at]),
+            false => PatchAxis::new(&problem.axes[at], setting.winograd, problem.is_integer()),
+        };
         let axes = problem.patch_axes[setting.winograd].get_or_init(|| [0, 1].map(axis));
-        let patches = [problem.output.shape[0], axes[0].patches(), axes[1].patches()];
+        let patches = [problem.images(), axes[0].patches(), axes[1].patches()];
         let groups = Row::new(&rows::pointwise(patches.iter().product()), setting.pixels);
         let row_pieces = problem.pixel_axis().output.div_ceil(setting.pixels).div_ceil(setting.item_tiles);
         let pieces = (patches[0] * problem.row_axis().output).div_ceil(setting.item_rows) * row_pieces;
         let item_groups = groups.tiles.div_ceil(pieces);
         let panels = problem.filter_vectors().div_ceil(setting.vectors);
         let pieces = [panels.div_ceil(setting.item_panels), groups.tiles.div_ceil(item_groups)];
-        Cut { axes, patches, groups, item_groups, panels, pieces }
-    }
-
-    pub fn positions(&self) -> usize {
-        self.axes.iter().map(PatchAxis::positions).product()
+        let positions =
+            if problem.is_halved { strassen::PRODUCTS } else { axes.iter().map(PatchAxis::positions).product() };
+        Cut { axes, positions, patches, groups, item_groups, panels, pieces }
     }
 
     pub fn item_patches(&self) -> usize {
@@ -104,9 +107,9 @@ impl<'a> Cut<'a> {
 
 pub fn build(problem: &Contraction, task: &Task, setting: Setting) -> Lowered {
     let (cut, cpu) = (Cut::new(problem, setting), &problem.cpu);
-    let (positions, width, channels) = (cut.positions(), setting.vectors * cpu.lanes, problem.channels());
+    let (positions, width) = (cut.positions, setting.vectors * cpu.lanes);
     let mut arguments = Arguments::new(task);
-    let mut b = Builder::new("winograd", cut.pieces.iter().product(), 1);
+    let mut b = Builder::new(if problem.is_halved { "strassen" } else { "winograd" }, cut.pieces.iter().product(), 1);
     let item = b.item();
     let mut pieces = cut.pieces;
     pieces.rotate_left(usize::from(!setting.filters_first));
@@ -115,15 +118,8 @@ pub fn build(problem: &Contraction, task: &Task, setting: Setting) -> Lowered {
     let panels = rows::piece(&mut b, &piece[0], setting.item_panels, cut.panels);
     let groups = rows::piece(&mut b, &piece[1], cut.item_groups, cut.groups.tiles);
 
-    let taps = problem.taps();
-    let source = [(problem.filters(), channels * taps), (channels, taps), (taps, 1)];
-    let source = source.map(|(extent, stride)| SourceAxis { extent, stride });
-    let mut axes =
-        vec![(cut.panels, 0, width), (taps, 2, 1), (problem.steps(), 1, problem.step_channels()), (width, 0, 1)];
-    axes.extend(problem.is_integer().then_some((problem.step_channels(), 1, 1)));
-    // Rounding transformed weights would cost far more accuracy than rounding the weights themselves.
-    let packing = Packing::new(&source, &axes, Precision::Fp32)
-        .with_taps_transformed(cut.axes.each_ref().map(PatchAxis::weights_matrix));
+    let packing =
+        if problem.is_halved { strassen::packing(problem, cut.panels, width) } else { packing(problem, &cut, width) };
 
     // Strides are odd numbers of cache lines, so that a patch's positions spread over the cache's sets.
     let line = cpu.cache_line / size_of::<f32>();
@@ -151,7 +147,11 @@ pub fn build(problem: &Contraction, task: &Task, setting: Setting) -> Lowered {
         position_stride,
         product_stride,
     };
-    writer.transform_inputs(&mut b);
+    if problem.is_halved {
+        writer.add_inputs(&mut b)
+    } else {
+        writer.transform_inputs(&mut b)
+    }
     let whole_panels = problem.filter_vectors() / setting.vectors;
     b.for_range(panels.0, panels.1, |b, panel| {
         b.branch(
@@ -159,29 +159,43 @@ pub fn build(problem: &Contraction, task: &Task, setting: Setting) -> Lowered {
             |b| writer.multiply(b, &panel, setting.vectors),
             |b| writer.multiply(b, &panel, problem.filter_vectors() % setting.vectors),
         );
-        writer.transform_outputs(b, &panel);
+        if problem.is_halved { writer.add_products(b, &panel) } else { writer.transform_outputs(b, &panel) }
     });
     arguments.finish([b])
 }
 
-struct Writer<'a> {
-    problem: &'a Contraction,
-    setting: Setting,
+/// As `[panel, position, step, filter, channel of the step]`.
+fn packing(problem: &Contraction, cut: &Cut, width: usize) -> Packing {
+    let (channels, taps) = (problem.channels(), problem.taps());
+    let source = [(problem.filters(), channels * taps), (channels, taps), (taps, 1)];
+    let source = source.map(|(extent, stride)| SourceAxis { extent, stride });
+    let mut axes =
+        vec![(cut.panels, 0, width), (taps, 2, 1), (problem.steps(), 1, problem.step_channels()), (width, 0, 1)];
+    axes.extend(problem.is_integer().then_some((problem.step_channels(), 1, 1)));
+    // Rounding transformed weights would cost far more accuracy than rounding the weights themselves.
+    Packing::new(&source, &axes, Precision::Fp32)
+        .with_taps_transformed(cut.axes.each_ref().map(PatchAxis::weights_matrix))
+}
+
+pub struct Writer<'a> {
+    pub problem: &'a Contraction,
+    pub setting: Setting,
     cut: Cut<'a>,
-    ty: Type,
+    pub ty: Type,
+
     /// The work item's groups.
     groups: (Index, Index),
-    input: Input<'a>,
-    output: Fused<'a>,
+    pub input: Input<'a>,
+    pub output: Fused<'a>,
     /// `[panel, position, channel, filter]`
     weights: BufferId,
     /// `[position, group, block, patch, step]`, and the same memory as channels are stored into it.
-    transformed: BufferId,
+    pub transformed: BufferId,
     transformed_channels: BufferId,
-    block: usize,
+    pub block: usize,
     position_stride: usize,
     /// `[patch, position, filter]`, for one panel.
-    products: BufferId,
+    pub products: BufferId,
     product_stride: usize,
     /// One vector of one patch, transformed along one axis.
     half_done: BufferId,
@@ -189,7 +203,7 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     /// Calls `write` with each patch's group within the item, its number there, and its image and first output.
-    fn for_each_patch(&self, b: &mut Builder, write: impl FnOnce(&mut Builder, &Index, &Index, [Index; 3])) {
+    pub fn for_each_patch(&self, b: &mut Builder, write: impl FnOnce(&mut Builder, &Index, &Index, [Index; 3])) {
         let Cut { groups, axes: [down, across], .. } = &self.cut;
         b.for_range(&self.groups.0, &self.groups.1, |b, group| {
             let (first, end) = (groups.start(b, &group), groups.start(b, &(&group + 1)));
@@ -201,12 +215,12 @@ impl Writer<'_> {
         });
     }
 
-    fn transformed_at(&self, position: &Index, group: &Index, block: &Index, patch: &Index) -> Index {
+    pub fn transformed_at(&self, position: &Index, group: &Index, block: &Index, patch: &Index) -> Index {
         let blocks = self.problem.steps().div_ceil(self.block);
         position * self.position_stride + ((group * blocks + block) * self.cut.groups.widest + patch) * self.block
     }
 
-    fn product_at(&self, group: &Index, patch: &Index, position: &Index) -> Index {
+    pub fn product_at(&self, group: &Index, patch: &Index, position: &Index) -> Index {
         (group * self.cut.groups.widest + patch) * self.product_stride
             + position * (self.setting.vectors * self.ty.lanes)
     }
@@ -269,7 +283,7 @@ impl Writer<'_> {
     fn multiply(&self, b: &mut Builder, panel: &Index, vectors: usize) {
         let Writer { setting, block, .. } = *self;
         let (lanes, steps) = (self.ty.lanes, self.problem.steps());
-        let (positions, width) = (self.cut.positions(), setting.vectors * lanes);
+        let (positions, width) = (self.cut.positions, setting.vectors * lanes);
         let chunks = steps / setting.depth;
         rows::for_each_in(b, &[(0.into(), positions.into()), (0.into(), chunks.into())], &mut |b, at| {
             let (position, chunk) = (&at[0], &at[1]);

@@ -11,12 +11,13 @@ use crate::space::{Invalid, require};
 pub fn breakdown(problem: &Contraction, setting: Setting) -> Result<Breakdown, Invalid> {
     let cpu = &problem.cpu;
     let whole_blocks = setting.depth == problem.steps() || setting.depth.is_multiple_of(winograd::block(problem));
+    require(problem.steps().is_multiple_of(setting.depth), "the chunks do not divide half of the channels")?;
     require(whole_blocks, "a chunk of channels splits a block")?;
     require(setting.streams == 1, "only the direct algorithm reads weights in several streams")?;
     let cut = Cut::new(problem, setting);
     let count = |number: usize| number as f64;
     let [down, across] = cut.axes;
-    let (positions, patches) = (count(cut.positions()), count(cut.patches.iter().product()));
+    let (positions, patches) = (count(cut.positions), count(cut.patches.iter().product()));
     let (channels, depth, panels) = (count(problem.steps()), count(setting.depth), count(cut.panels));
     let (chunks, groups) = (channels / depth, count(cut.groups.tiles));
     let [filter_pieces, patch_pieces] = cut.pieces.map(count);
@@ -53,6 +54,14 @@ pub fn breakdown(problem: &Contraction, setting: Setting) -> Result<Breakdown, I
     let output_cycles = count(across.positions()) * line(down, 0.3)
         + count(down.outputs) * line(across, 0.3)
         + count(down.outputs * across.outputs) * cost::expression_cycles(cpu, &problem.output, 1);
+    // Strassen's patch has four vectors of inputs and of results, and as many additions as products.
+    let (input_cycles, output_cycles) = match problem.is_halved {
+        true => (
+            4.0 * staged + positions,
+            positions + 4.0 * cost::expression_cycles(cpu, &problem.output, problem.batch_rank()),
+        ),
+        false => (input_cycles, output_cycles),
+    };
     Ok(Breakdown {
         arithmetic: positions * channels * problem.over_panels(setting, sweep),
         overhead: trips * (cost::trip_cycles(cpu) + 0.4 * f64::from(setting.prefetch_weights))
