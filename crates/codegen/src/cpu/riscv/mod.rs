@@ -75,6 +75,7 @@ pub fn compile(kernel: &Kernel, cpu: &Cpu) -> Result<Code, Error> {
         None => unroll_lanes::unroll_lanes(&mut typed, lanes),
     }
     let mut program = typed.program;
+    operands::hold_loop_bounds(&mut program);
     operands::prepare(&mut program);
     operands::spread_prefetches(&mut program);
     schedule::schedule(&mut program, vectors);

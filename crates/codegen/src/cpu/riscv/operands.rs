@@ -117,6 +117,30 @@ pub fn prepare(program: &mut Program) {
     }
 }
 
+/// A branch compares registers, so a loop's constant bound is put in one before the loop.
+pub fn hold_loop_bounds(program: &mut Program) {
+    let mut bounds = vec![None; program.labels as usize];
+    for instruction in &program.instructions {
+        if let Op::JumpIfLess(label, bound) = instruction.op {
+            bounds[label.0 as usize] = bound;
+        }
+    }
+    let (room, mut held) = (Vec::with_capacity(program.instructions.len() * 9 / 8), vec![None; bounds.len()]);
+    for mut instruction in std::mem::replace(&mut program.instructions, room) {
+        if let Op::LoopHead(label) = instruction.op
+            && let Some(bound) = bounds[label.0 as usize]
+        {
+            held[label.0 as usize] = Some(program.register(Class::Integer));
+            program.instructions.push(Instruction::new(Op::Integer(bound), held[label.0 as usize], &[]));
+        } else if let Op::JumpIfLess(label, _) = instruction.op
+            && let Some(bound) = held[label.0 as usize]
+        {
+            instruction = Instruction::new(Op::JumpIfLess(label, None), None, &[instruction.operands[0], bound]);
+        }
+        program.instructions.push(instruction);
+    }
+}
+
 /// Templates ask for their cache lines all at once. Among the multiply-adds that follow, each takes an idle slot.
 pub fn spread_prefetches(program: &mut Program) {
     let (room, mut waiting) = (Vec::with_capacity(program.instructions.len()), VecDeque::<Instruction>::new());
