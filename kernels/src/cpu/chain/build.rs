@@ -1,10 +1,12 @@
 //! A chain's stages: the joined links in one, and the others as their own templates make them.
 
+use std::ops::Range;
+
 use rtvm_ir::Task;
 use rtvm_kir::{BufferId, Builder, Index, Scalar};
 
 use super::strips::{Home, Part};
-use super::{Chain, Cut};
+use super::{Chain, Cut, Scheduled};
 use crate::lowered::Arguments;
 use crate::{Lowered, Role};
 
@@ -22,7 +24,7 @@ struct Spot {
     piece: Index,
 }
 
-pub(super) fn build(chain: &Chain, task: &Task, cut: Cut, links: &[Vec<(Part, Vec<usize>)>]) -> Lowered {
+pub(super) fn build(chain: &Chain, task: &Task, cut: Cut, links: &[Vec<Scheduled>]) -> Lowered {
     let joined = if cut.joined > 1 { cut.joined } else { 0 };
     let links =
         links.iter().map(|parts| parts.iter().map(|(part, setting)| (part, part.template.build(&part.task, setting))));
@@ -31,23 +33,23 @@ pub(super) fn build(chain: &Chain, task: &Task, cut: Cut, links: &[Vec<(Part, Ve
         let rows = links[link].iter().map(|(part, _)| part.rows[0].len).max().filter(|_| link < joined);
         chain.layout(cut).stored_len(&chain.passed_shape(cut, link, rows)).next_multiple_of(ALIGNMENT)
     };
-    let own_workspace = |links: &[Vec<Built>]| links.iter().flatten().map(|(_, lowered)| workspace_len(lowered)).max();
     let mut starts = vec![0; links.len()];
-    let mut end = own_workspace(&links[joined..]).unwrap_or(0);
-    for link in joined.max(1)..links.len() {
-        (starts[link], end) = (end, end + len(link));
-    }
+    // Lays out what these links read, after the workspaces of those that share their home, and gives the end.
+    let mut lay_out = |readers: Range<usize>, users: &[Vec<Built>]| {
+        let first = users.iter().flatten().map(|(_, lowered)| workspace_len(lowered)).max().unwrap_or(0);
+        readers.fold(first, |start, link| {
+            starts[link] = start;
+            start + len(link)
+        })
+    };
+    let (local, end) = (lay_out(1..joined, &links[..joined]), lay_out(joined.max(1)..links.len(), &links[joined..]));
     let workspace = Role::Workspace { bytes: end * size_of::<f32>() };
     let mut writer = Writer { chain, cut, arguments: Arguments::new(task), workspace, starts, local: None };
     let mut stages = vec![];
     if joined > 0 {
         let grid = chain.grid(cut);
         let b = stages.push_mut(Builder::new("chain", grid.iter().product(), 1));
-        let mut end = own_workspace(&links[..joined]).unwrap_or(0);
-        for link in 1..joined {
-            (writer.starts[link], end) = (end, end + len(link));
-        }
-        writer.local = Some(b.local("passed", Scalar::F32, end));
+        writer.local = Some(b.local("passed", Scalar::F32, local));
         let item = b.item();
         let mut image = b.unflatten(&item, &grid);
         let [strip, piece] = image.split_off(grid.len() - 2).try_into().expect("the grid ends with these");

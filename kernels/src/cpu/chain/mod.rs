@@ -39,6 +39,9 @@ pub struct Chain {
     packing_knobs: Vec<&'static str>,
 }
 
+/// A part, with the setting of its own knobs.
+type Scheduled = (Part, Vec<usize>);
+
 /// How a schedule cuts the chain.
 #[derive(Clone, Copy)]
 struct Cut {
@@ -149,7 +152,7 @@ impl Chain {
     }
 
     /// Reads a schedule: its cut, and for each link the parts with their settings.
-    fn plan(&self, setting: &[usize]) -> Result<(Cut, Vec<Vec<(Part, Vec<usize>)>>), Invalid> {
+    fn plan(&self, setting: &[usize]) -> Result<(Cut, Vec<Vec<Scheduled>>), Invalid> {
         let (&[joined, rows, channels, block], mut rest) = setting.split_first_chunk().expect("each knob has a value");
         let is_cut = channels < self.channels();
         let cut = Cut { joined, rows: rows.min(self.rows(joined)), channels, block };
