@@ -13,7 +13,8 @@ mod kept {
 
     use crate::{Error, Options, Result};
 
-    static FILES: include_dir::Dir = include_dir::include_dir!("$CARGO_MANIFEST_DIR/../../tuning-db");
+    /// In the checkout this is a link to the folder at the root, which `cargo package` follows.
+    static FILES: include_dir::Dir = include_dir::include_dir!("$CARGO_MANIFEST_DIR/tuning-db");
 
     /// Parsed at first use, which for a module with decisions of its own never comes.
     static SHIPPED: LazyLock<Shipped> = LazyLock::new(|| {
