@@ -23,7 +23,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::OnceLock;
 
 use anyhow::Context;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -40,6 +40,11 @@ Exit status: 0 done, 1 the work failed, 2 wrong usage.";
 struct Arguments {
     #[command(subcommand)]
     command: commands::Command,
+}
+
+/// The subcommands and their options.
+pub fn definition() -> clap::Command {
+    Arguments::command()
 }
 
 /// A fault in the command line that only shows after it is parsed.
@@ -92,5 +97,5 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>, launcher: Option<Vec<
 
 #[test]
 fn the_arguments_are_consistent() {
-    <Arguments as clap::CommandFactory>::command().debug_assert();
+    definition().debug_assert();
 }

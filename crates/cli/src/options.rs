@@ -26,7 +26,8 @@ pub enum Precision {
 #[derive(Args, Clone, Serialize, Deserialize)]
 #[command(next_help_heading = "Compiling")]
 pub struct CompileOptions {
-    /// cpu, cuda or wgpu[:N]; without the hardware, one such as aarch64, spacemit-k1 or cuda:sm_90 [default: cpu]
+    /// cpu, cuda or wgpu[:N]. To compile without the hardware: x86_64:avx2, x86_64:avx512[-vnni],
+    /// aarch64[:neon|:dotprod|:i8mm], riscv64[:vlen=N], spacemit-k1, cuda:sm_NN or wgpu:FAMILY [default: cpu]
     #[arg(long, value_parser = parse_target)]
     pub target: Option<String>,
     /// What convolutions and matrix products round their operands to [default: fp32, or a quantised model's int8]

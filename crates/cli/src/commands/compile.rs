@@ -17,8 +17,10 @@ use crate::{origin, plan_report, runners, shapes};
 
 const EXAMPLES: &str = "\
 Examples:
-  rtvm compile --apply-best                  the model, target and options of the last tuning
+  rtvm compile --apply-best                # the model, target and options of the last tuning
   rtvm compile model.onnx --apply-best --log tune.db -o model.rtvm
+  rtvm compile model.onnx --target spacemit-k1 --threads 4
+  rtvm compile model.onnx --precision int8 --calibrate photos/
   rtvm compile model.onnx --target cuda:sm_90 --precision fp16 --calibrate samples.npz --max-error 1e-3";
 
 /// Compile a model into a module

@@ -33,8 +33,10 @@ pub struct Db {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Show each task's trials and best time
+    #[command(after_help = "Examples:\n  rtvm db list --log tune.db")]
     List,
     /// Write JSON Lines to standard output, one trial a line
+    #[command(after_help = "Examples:\n  rtvm db export > trials.jsonl\n  rtvm db export --best -o best.jsonl")]
     Export {
         /// Only the trial of each task that would be applied
         #[arg(long)]
@@ -44,13 +46,16 @@ enum Action {
         output: Option<PathBuf>,
     },
     /// Add exported trials that the store does not have yet
+    #[command(after_help = "Examples:\n  rtvm db import best.jsonl\n  ssh board rtvm db export | rtvm db import")]
     Import {
-        /// - is standard input
+        /// Files that `db export` wrote; - is standard input
         #[arg(value_name = "FILE.jsonl", default_value = "-")]
         files: Vec<PathBuf>,
     },
     /// Add the trials of other stores
+    #[command(after_help = "Examples:\n  rtvm db merge laptop.db server.db --log all.db")]
     Merge {
+        /// The stores to read
         #[arg(value_name = "STORE", required = true)]
         others: Vec<PathBuf>,
     },

@@ -3,6 +3,7 @@
 pub mod bench;
 mod check;
 mod compile;
+mod completions;
 mod db;
 mod devices;
 mod inspect;
@@ -19,9 +20,12 @@ pub enum Command {
     Bench(Box<bench::Bench>),
     Db(db::Db),
     /// List the devices that models can run on here
+    #[command(after_help = "Examples:\n  rtvm devices\n\nIts first column holds the names that --target takes.")]
     Devices,
     /// Run candidates and models, spoken to over standard input and output; `tune` or a --runner command starts it
+    #[command(after_help = "Examples:\n  rtvm tune resnet18.onnx --runner 'ssh board rtvm worker'")]
     Worker,
+    Completions(completions::Completions),
     /// rtvm in a process of its own, for `bench`
     #[command(hide = true)]
     BenchTwin(bench::twin::Twin),
@@ -39,6 +43,7 @@ impl Command {
             Self::Db(command) => command.run(),
             Self::Devices => devices::run(),
             Self::Worker => crate::runners::serve(),
+            Self::Completions(command) => command.run(),
             Self::BenchTwin(command) => command.run(),
         }
     }

@@ -25,6 +25,7 @@ Examples:
   rtvm inspect resnet18.rtvm
   rtvm inspect resnet18.onnx --ir fusion
   rtvm inspect resnet18.onnx --svg graph.svg
+  rtvm inspect resnet18.onnx --target aarch64 --emit asm
   rtvm inspect resnet18.onnx --target cuda:sm_90 --precision fp16 --emit ptx > resnet18.ptx";
 
 /// Besides the passes, `--ir` knows the graph before them, the program after them, and all of these together.

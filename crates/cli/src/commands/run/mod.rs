@@ -20,6 +20,7 @@ const EXAMPLES: &str = "\
 Examples:
   rtvm run resnet18.rtvm --image cat.jpg
   rtvm run model.onnx --inputs in.npz --outputs out.npz
+  rtvm run resnet18.onnx --target wgpu --image cat.jpg
   rtvm run resnet18.rtvm --profile trace.json
   rtvm run model.onnx --inputs in.npz --runner 'ssh board rtvm worker'";
 
@@ -29,7 +30,7 @@ Examples:
 pub struct Run {
     /// An ONNX file or a compiled module
     model: PathBuf,
-    /// Arrays named as the model's inputs, or an .npy for its only one [default: seeded random values]
+    /// Arrays named as the model's inputs, an .npy or .pb for its only one, or a folder of input_N.pb [default: seeded random values]
     #[arg(long, value_name = "IN.npz", conflicts_with = "image")]
     inputs: Option<PathBuf>,
     /// A JPEG or PNG for a classifier; its five likeliest classes are shown
