@@ -1,7 +1,7 @@
 //! Fits the analytic model of a CPU's contractions to the trials of tunings on this machine.
 //!
 //!     rtvm db export > trials.jsonl
-//!     cargo bench -p rtvm-benches --bench fit -- $PWD/trials.jsonl resnet50 minilm
+//!     cargo bench -p rtvm-benches --bench fit -- $PWD/trials.jsonl resnet50 vit_base
 //!
 //! Within each task, it regresses how far off each estimate was on the shares that the model's terms have in it.
 
@@ -45,7 +45,8 @@ fn fit<'a>(tasks: impl Iterator<Item = &'a Vec<Sample>>) -> [f64; TERMS] {
         }));
     }
     let mut corrections = [0.0; TERMS];
-    for term in (0..TERMS).cycle().take(200 * TERMS) {
+    // The shares nearly add up to one, so the first, the arithmetic, is what the others are weighed against.
+    for term in (1..TERMS).cycle().take(200 * TERMS) {
         let penalty = CAUTION * 0.01;
         let slope = rows.iter().map(|(shares, error)| shares[term] * error).sum::<f64>() - penalty * corrections[term];
         let step = slope / (rows.iter().map(|(shares, _)| shares[term].powi(2)).sum::<f64>() + penalty);
