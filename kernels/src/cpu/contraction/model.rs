@@ -8,7 +8,7 @@ use crate::cpu::tile::{Products, Tile};
 pub const MOST_LOCAL_BYTES: f64 = (64 << 20) as f64;
 
 /// The first features of an estimate are the shares that these have in it. Each comes with how much more it weighs than
-/// counting says, as `benches/fit.rs` found it from measured trials.
+/// counting says. `benches/fit.rs` fits those to measured trials; they are zero until a fit also helps tasks it has not seen.
 pub const TERMS: [(&str, f64); 10] = [
     ("arithmetic", 0.0),
     ("overhead", 0.0),
