@@ -1,10 +1,11 @@
 //! The graph under construction, and all that its scopes share.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
 use rtvm_ir::{DType, Dim, Graph, Node, Op, Tensor, Value, ValueId};
 
+use crate::Problem;
 use crate::error::Result;
 use crate::external::Files;
 use crate::function::Functions;
@@ -12,6 +13,8 @@ use crate::inputs::Symbols;
 
 /// Constants up to this size are folded at once, since they may turn out to be shapes. The passes fold the rest.
 const MOST_FOLDED_ELEMENTS: usize = 64;
+/// Calls and loops multiply, so a few nested ones can spell more nodes than any memory holds.
+const MOST_SPELLED_NODES: usize = 1 << 18;
 
 #[derive(Clone)]
 pub(crate) enum Sequence {
@@ -25,6 +28,7 @@ pub(crate) struct Builder {
     pub functions: Functions,
     pub files: Files,
     pub symbols: RefCell<Symbols>,
+    spelled_nodes: Cell<usize>,
     /// A sequence exists only here. In the graph an unused constant stands for it.
     sequences: RefCell<BTreeMap<ValueId, Sequence>>,
     /// By operator and operand, the results of the nodes that bind symbols. Repeats must share their symbols.
@@ -33,8 +37,17 @@ pub(crate) struct Builder {
 
 impl Builder {
     pub(crate) fn new(graph: Graph, symbols: Symbols, functions: Functions, files: Files) -> Self {
-        let (sequences, binders) = Default::default();
-        Self { graph: graph.into(), functions, files, symbols: symbols.into(), sequences, binders }
+        let (spelled_nodes, sequences, binders) = Default::default();
+        Self { graph: graph.into(), functions, files, symbols: symbols.into(), spelled_nodes, sequences, binders }
+    }
+
+    /// Notes that so many more ONNX nodes are about to be spelled out. Once it has failed, it always does.
+    pub(crate) fn admit(&self, nodes: usize) -> Result<(), Problem> {
+        self.spelled_nodes.set(self.spelled_nodes.get() + nodes);
+        if self.spelled_nodes.get() <= MOST_SPELLED_NODES {
+            return Ok(());
+        }
+        Err(Problem::Limit(format!("with its functions and loops spelled out, it has over {MOST_SPELLED_NODES} nodes")))
     }
 
     pub(crate) fn add_sequence(&self, name: &str, sequence: Sequence) -> ValueId {

@@ -9,7 +9,12 @@ use prost::Message;
 use tract_onnx::pb::{GraphProto, OperatorSetIdProto, StringStringEntryProto, TensorProto};
 
 use crate::Problem;
+use crate::census::{Census, Part};
 use crate::function::Function;
+use crate::mistaken::other_format;
+
+/// No protobuf message is larger.
+pub(crate) const MOST_BYTES: u64 = 1 << 31;
 
 const MODEL_GRAPH: u64 = 7;
 const GRAPH_INITIALIZER: u64 = 5;
@@ -46,9 +51,12 @@ pub(crate) fn model(source: &mut dyn BufRead, len: u64) -> Result<ModelProto> {
     if let Some(description) = other_format(source.fill_buf()?) {
         return Err(Problem::NotOnnx(description));
     }
-    let mut graph = None;
-    let model: ModelProto = message(Read::take(source, len), MODEL_GRAPH, &mut |source| {
-        graph = Some(self::graph(source).map_err(not_truncated)?);
+    if len > MOST_BYTES {
+        return Err(Problem::Limit("its file is over 2 GiB, so its weights must be saved as external data".into()));
+    }
+    let (mut graph, census) = (None, Census::default());
+    let model: ModelProto = message(Read::take(source, len), (&census, Part::Model), MODEL_GRAPH, &mut |source| {
+        graph = Some(self::graph(source, &census).map_err(not_truncated)?);
         Ok(())
     })?;
     Ok(ModelProto { graph, ..model })
@@ -62,11 +70,12 @@ fn not_truncated(problem: Problem) -> Problem {
     }
 }
 
-fn graph(source: Source) -> Result<GraphProto> {
+fn graph(source: Source, census: &Census) -> Result<GraphProto> {
     let mut initializer = Vec::new();
-    let graph: GraphProto = message(source, GRAPH_INITIALIZER, &mut |source| {
+    let graph: GraphProto = message(source, (census, Part::Graph), GRAPH_INITIALIZER, &mut |source| {
         let mut raw_data = Vec::new();
-        let tensor: TensorProto = message(source, TENSOR_RAW_DATA, &mut |source| append(source, &mut raw_data))?;
+        let tensor: TensorProto =
+            message(source, (census, Part::Other), TENSOR_RAW_DATA, &mut |source| append(source, &mut raw_data))?;
         initializer.push(TensorProto { raw_data, ..tensor });
         Ok(())
     })?;
@@ -76,6 +85,7 @@ fn graph(source: Source) -> Result<GraphProto> {
 /// Decodes a message, except that each occurrence of the field numbered `diverted` is handed to `divert`.
 fn message<M: Message + Default>(
     mut source: Source,
+    (census, part): (&Census, Part),
     diverted: u64,
     divert: &mut dyn FnMut(Source) -> Result<()>,
 ) -> Result<M> {
@@ -102,6 +112,7 @@ fn message<M: Message + Default>(
             append(field, &mut kept)?;
         }
     }
+    census.add(part, &kept, 0)?;
     M::decode(kept.as_slice()).map_err(|error| Problem::Damaged(error.to_string()))
 }
 
@@ -125,35 +136,15 @@ fn varint(source: &mut Source, found: u64, kept: &mut Vec<u8>) -> Result<u64> {
 
 fn append(mut source: Source, bytes: &mut Vec<u8>) -> Result<()> {
     let start = bytes.len();
+    // A failed allocation would abort the process.
+    bytes.try_reserve(source.limit() as usize).map_err(std::io::Error::from)?;
     match start {
         // Fresh zeroed pages cost nothing until they are read into.
-        0 => *bytes = vec![0; source.limit() as usize],
+        0 => {
+            drop(std::mem::take(bytes));
+            *bytes = vec![0; source.limit() as usize];
+        }
         _ => bytes.resize(start + source.limit() as usize, 0),
     }
     Ok(source.read_exact(&mut bytes[start..])?)
-}
-
-/// What a file that starts with `head` is, if it is not an ONNX model.
-fn other_format(head: &[u8]) -> Option<&'static str> {
-    const PYTORCH: &str = "it is a PyTorch checkpoint; export the network with torch.onnx.export";
-    let head = &head[..head.len().min(256)];
-    let at = |offset: usize, magic: &[u8]| head.get(offset..).is_some_and(|rest| rest.starts_with(magic));
-    let text = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head).trim_ascii_start();
-    Some(match head {
-        [] => "the file is empty; download or export it again",
-        _ if at(0, b"version https://git-lfs") => "it is a Git LFS pointer; fetch the real file with `git lfs pull`",
-        _ if text.starts_with(b"<") => "it is an HTML or XML page; download the raw file, not the page that shows it",
-        _ if at(0, b"PK\x03\x04") && head.windows(8).any(|name| name == b"data.pkl") => PYTORCH,
-        _ if at(0, b"PK\x03\x04") => "it is a zip archive; unpack it, or export the network in it to ONNX",
-        _ if at(0, b"\x1f\x8b") => "it is a gzip archive; unpack it first",
-        [0x80, 2..=5, ..] => PYTORCH,
-        [_, _, _, _, 0, 0, 0, 0, b'{', ..] => {
-            "it is a safetensors file, with weights and no graph; export the network to ONNX"
-        }
-        _ if at(4, b"TFL3") => "it is a TensorFlow Lite model; convert it with tf2onnx",
-        _ if at(4, b"ORTM") => "it is in ONNX Runtime's own format; use the .onnx file that it was made from",
-        // Every writer starts with the IR version, which is field 1.
-        [0x08, ..] => return None,
-        _ => "its first bytes are not those of one",
-    })
 }

@@ -26,6 +26,8 @@ pub enum Problem {
     Truncated { needed: u64, found: u64 },
     #[error("the model is damaged ({0}); download or export it again")]
     Damaged(String),
+    #[error("the model passes a limit: {0}; docs/limits.md lists the limits")]
+    Limit(String),
     #[error(
         "the model uses opset {0}, and rtvm reads opsets {oldest} to {newest}; \
          export it with one of those, or convert it with onnx.version_converter",

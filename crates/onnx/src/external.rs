@@ -10,6 +10,7 @@ use rtvm_ir::SharedBytes;
 use tract_onnx::pb::TensorProto;
 
 use crate::error::{Result, refusal, require};
+use crate::mistaken::failed_download;
 
 pub(crate) struct Files {
     model: Option<PathBuf>,
@@ -33,6 +34,9 @@ impl Files {
         require!(stated == len, "it takes {len} bytes, but its external length is {stated}");
         let memory = self.map(location)?;
         let (needed, found) = (offset.saturating_add(len), (*memory).as_ref().len());
+        if let Some(description) = failed_download((*memory).as_ref()).filter(|_| needed > 0 && is_text(&memory)) {
+            return Err(refusal!("its data should be in '{location}', but {description}"));
+        }
         require!(needed <= found, "'{location}' is cut short: it needs at least {needed} bytes and has {found}");
         Ok((memory, offset))
     }
@@ -55,6 +59,11 @@ impl Files {
         self.mapped.borrow_mut().insert(location.to_owned(), memory.clone());
         Ok(memory)
     }
+}
+
+/// Weights may start with any few bytes, but not with so many that are text.
+fn is_text(memory: &SharedBytes) -> bool {
+    (**memory).as_ref().iter().take(128).all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace())
 }
 
 /// `None` if `location` leads out of the model's folder: a model must not read any file that it likes.

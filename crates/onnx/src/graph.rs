@@ -39,7 +39,9 @@ pub(crate) fn import(
     let inputs: Vec<_> = graph.inputs.iter().copied().map(Some).collect();
     let names: Vec<_> = proto.output.iter().map(|output| output.name.clone()).collect();
     let builder = Builder::new(graph, symbols, functions, Files::beside(file));
-    let outputs = Scope::new(&builder, opset).translate(proto, &inputs)?;
+    let outputs = Scope::new(&builder, opset).translate(proto, &inputs);
+    // The node that happened to pass the limit is not to blame.
+    let outputs = builder.admit(0).and(outputs)?;
     let mut graph = builder.graph.take();
     for (name, value) in names.into_iter().zip(outputs) {
         if builder.sequence(value).is_some() {

@@ -7,6 +7,7 @@ mod attributes;
 mod axes;
 mod body;
 mod builder;
+mod census;
 mod decode;
 mod error;
 mod extents;
@@ -15,6 +16,7 @@ mod function;
 mod graph;
 mod header;
 mod inputs;
+mod mistaken;
 mod operators;
 mod opinion;
 mod order;
@@ -30,9 +32,10 @@ use std::io::{BufRead, BufReader, Read};
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-use rtvm_ir::Graph;
+use rtvm_ir::{Graph, Tensor};
 
 pub use error::{Error, Problem, Unsupported};
+pub use mistaken::failed_download;
 pub use operators::{FAMILIES, Operator};
 pub use opinion::run_with_tract;
 
@@ -62,15 +65,23 @@ pub fn import_bytes(mut bytes: &[u8]) -> Result<Model, Error> {
     read(&mut bytes, len, None).map_err(|problem| Error { file: None, problem })
 }
 
+/// The name, which may be empty, and the data of a `TensorProto`, as in the `.pb` files of ONNX's test data.
+pub fn import_tensor(bytes: &[u8]) -> Result<(String, Tensor), Problem> {
+    let proto = <tract_onnx::pb::TensorProto as prost::Message>::decode(bytes);
+    let proto = proto.map_err(|error| Problem::Invalid(error.to_string()))?;
+    let name = proto.name.clone();
+    Ok((name, tensor::load(proto, &external::Files::beside(None)).map_err(|refusal| Problem::Invalid(refusal.0))?))
+}
+
 fn read_file(path: &Path) -> Result<Model, Problem> {
     let mut file = File::open(path)?;
     let metadata = file.metadata()?;
     if metadata.is_file() {
         return read(&mut BufReader::new(file), metadata.len(), Some(path));
     }
-    // A pipe has no length to ask for. No protobuf message exceeds 2 GiB.
+    // A pipe has no length to ask for.
     let mut bytes = Vec::new();
-    file.by_ref().take(1 << 31).read_to_end(&mut bytes)?;
+    file.by_ref().take(decode::MOST_BYTES + 1).read_to_end(&mut bytes)?;
     read(&mut bytes.as_slice(), bytes.len() as u64, None)
 }
 

@@ -54,6 +54,7 @@ impl<'a> Scope<'a> {
         if self.depth > DEEPEST {
             return Err(Problem::Invalid(format!("functions and subgraphs nest more than {DEEPEST} deep")));
         }
+        self.builder.admit(proto.node.len().max(1))?;
         if !proto.sparse_initializer.is_empty() {
             return Err(Problem::Invalid(
                 "the model has sparse weights, which are not supported; store them dense".into(),

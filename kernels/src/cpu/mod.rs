@@ -27,11 +27,16 @@ use crate::{gather, steps};
 const INTERLEAVED: usize = 3;
 /// With so many windows over each element, a separate pass over memory is cheaper than a prologue.
 const OFTEN: usize = 3;
+/// An attention's code grows with its keys and values. A wider one becomes two products and a softmax.
+const WIDEST_HEAD: usize = 1 << 14;
 
 pub(crate) fn supports(graph: &Graph, node: &Node) -> Result<(), String> {
     match &node.op {
         Op::Conv(_) | Op::MatMul(_) if node.is_integer_contraction() => Ok(()),
         Op::Pool(pool) if pool.kind == PoolKind::Max => steps::check_types(graph, &node.outputs, &steps::HELD_EXACTLY),
+        Op::Attention(_) if node.inputs[1..3].iter().any(|&x| graph.ty(x).extents().last() > Some(&WIDEST_HEAD)) => {
+            Err(format!("a head is wider than {WIDEST_HEAD}"))
+        }
         Op::Conv(_) | Op::MatMul(_) | Op::Pool(_) | Op::Reduce(_) | Op::Softmax(_) | Op::Norm(_) | Op::Attention(_) => {
             steps::check_fp32(graph, node)
         }

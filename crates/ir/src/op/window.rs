@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::error::ensure;
 use crate::{Dim, Result};
 
-/// Bounds strides, dilations and kernels, so that arithmetic on them cannot overflow.
-const LARGEST_STEP: usize = 1 << 30;
+/// Bounds strides, dilations and kernels, so that arithmetic on them cannot overflow and lists of taps stay small.
+const LARGEST_STEP: usize = 1 << 20;
 
 /// One entry for each spatial axis.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -5,11 +5,10 @@ use rtvm_ir::{Dim, Graph, Node, Op, Result, Tensor, ValueId};
 
 use super::dead_code;
 
-/// A result may have this many elements, or as many as its largest operand. Only a Concat may have more.
+/// A result may have this many elements, or as many as its largest operand. A Concat may have those of them all.
 const FREE_ELEMENTS: usize = 1 << 20;
-/// All results together may take this many bytes, beyond a multiple of the graph's own constants.
-const FREE_BYTES: usize = 1 << 28;
-const WEIGHT_MULTIPLE: usize = 16;
+/// The constants may grow by this many elements, or to twice their number. Counting bytes would forbid widening.
+const FREE_GROWTH: usize = 1 << 25;
 
 pub(crate) fn run(graph: &Graph) -> Result<Graph> {
     let mut folded = graph.clone();
@@ -19,8 +18,10 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
 
 /// Lowering does this at each new shape, where copying the graph would cost more than the folding.
 pub(crate) fn run_in_place(graph: &mut Graph) {
-    let weights: usize = graph.values.iter().flat_map(|value| &value.constant).map(|data| data.bytes().len()).sum();
-    let mut budget = FREE_BYTES + WEIGHT_MULTIPLE * weights;
+    let mut room = FREE_GROWTH.max(graph.values.iter().flat_map(|value| &value.constant).map(Tensor::len).sum());
+    let mut readers = vec![0usize; graph.values.len()];
+    let read = graph.nodes.iter().flat_map(|node| &node.inputs).chain(graph.outputs.iter().map(|output| &output.value));
+    read.for_each(|value| readers[value.0] += 1);
     let mut stands_for: Vec<_> = (0..graph.values.len()).map(ValueId).collect();
     let mut nodes = std::mem::take(&mut graph.nodes);
     nodes.retain_mut(|node| {
@@ -28,26 +29,31 @@ pub(crate) fn run_in_place(graph: &mut Graph) {
         let (&[result], true) = (&node.outputs[..], may_fold(&node.op)) else { return true };
         if let Some(chosen) = known_choice(graph, node).filter(|&x| graph.ty(x) == graph.ty(result)) {
             stands_for[result.0] = chosen;
+            readers[chosen.0] += readers[result.0];
             return false;
         }
-        graph.values[result.0].constant = from_extents(graph, node).or_else(|| evaluate(graph, node, &mut budget));
-        graph.constant(result).is_none()
+        let Some(data) = from_extents(graph, node).or_else(|| evaluate(graph, node, room)) else { return true };
+        room = room.saturating_sub(data.len());
+        graph.values[result.0].constant = Some(data);
+        // The steps of a long chain are never all in memory.
+        for input in &node.inputs {
+            readers[input.0] -= 1;
+            room += graph.values[input.0].constant.take_if(|_| readers[input.0] == 0).map_or(0, |data| data.len());
+        }
+        false
     });
     graph.nodes = nodes;
     graph.outputs.iter_mut().for_each(|output| output.value = stands_for[output.value.0]);
     dead_code::drop_unused_values(graph);
 }
 
-fn evaluate(graph: &Graph, node: &Node, budget: &mut usize) -> Option<Tensor> {
+fn evaluate(graph: &Graph, node: &Node, room: usize) -> Option<Tensor> {
     let operands: Vec<_> = node.inputs.iter().map(|&input| graph.constant(input)).collect::<Option<_>>()?;
-    let ty = graph.ty(node.output());
-    let elements = ty.elements().as_usize()?;
-    let largest = operands.iter().map(|operand| operand.len()).max().unwrap_or(0);
-    let joins = matches!(node.op, Op::Concat(_));
-    if elements > FREE_ELEMENTS.max(largest) && !joins {
+    let sizes = node.inputs.iter().zip(&operands).unique_by(|(input, _)| **input).map(|(_, operand)| operand.len());
+    let given = if matches!(node.op, Op::Concat(_)) { sizes.sum() } else { sizes.max().unwrap_or(0) };
+    if graph.ty(node.output()).elements().as_usize()? > FREE_ELEMENTS.max(given).min(room) {
         return None;
     }
-    *budget = budget.checked_sub(elements * ty.dtype.size())?;
     // A node that fails, such as a Gather out of range, stays and reports its error when it runs.
     rtvm_ops::evaluate(&node.op, &operands).ok()?.pop()
 }

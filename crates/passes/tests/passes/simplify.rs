@@ -72,6 +72,16 @@ fn folding_leaves_huge_results_and_failures_to_run_time() {
 }
 
 #[test]
+fn a_chain_folds_whole_although_its_steps_together_pass_the_limit() {
+    let steps: String = (0..40).map(|n| format!("%c{} = reshape(%c{n}) {{shape=[1048576]}}\n", n + 1)).collect();
+    let text = format!("const %c: u8[] = [7]\n%c0 = expand(%c) {{shape=[1024,1024]}}\n{steps}output y = %c40");
+    let others = rtvm_passes::pass_names().iter().copied().filter(|&name| name != "constant-folding");
+    let options = Options { disabled: others.map(String::from).collect(), ..Options::default() };
+    let folded = simplify(graph(&text), &options).unwrap();
+    assert_eq!(folded.constant(folded.outputs[0].value), Some(&Tensor::from_vec([1 << 20], vec![7u8; 1 << 20])));
+}
+
+#[test]
 fn common_subexpressions_merge() {
     let pair = |second| {
         format!(

@@ -20,6 +20,9 @@ const MANIFEST_BYTES_AT: usize = 32;
 const GRAPH_BYTES_AT: usize = 40;
 const HEADER_BYTES: usize = 48;
 
+/// The limit for the manifest, and for the graph.
+const MOST_TEXT_BYTES: u64 = 256 << 20;
+
 /// The checksum is a hash of the hashes of pieces of this size, so that threads can share the work.
 const PIECE: usize = 2 << 20;
 
@@ -79,6 +82,9 @@ pub fn read(bytes: &[u8], mapping: Option<&MappedFile>, team: &Team) -> Result<S
     let expected = field(FILE_BYTES_AT)?;
     if expected != bytes.len() as u64 {
         return Err(damaged(&format!("it should be {expected} bytes long, but is {}", bytes.len())));
+    }
+    if field(MANIFEST_BYTES_AT)?.max(field(GRAPH_BYTES_AT)?) > MOST_TEXT_BYTES {
+        return Err(damaged(&format!("its manifest or graph passes the limit of {} MiB", MOST_TEXT_BYTES >> 20)));
     }
     if field(CHECKSUM_AT)? != checksum(bytes, mapping, team) {
         return Err(damaged("its checksum does not match"));

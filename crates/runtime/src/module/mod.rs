@@ -134,8 +134,15 @@ impl Module {
         let manifest = serde_json::from_slice(&bytes[sections.manifest]);
         let Manifest { metadata, options, decisions, weights, .. } =
             manifest.map_err(|error| damaged(&format!("its manifest is wrong ({error})")))?;
+        // A weight may be copied, so a small file must not list the same bytes many times.
+        let mut end = 0;
         let window = |Weight { dtype, shape, offset }| {
-            Tensor::from_shared(dtype, shape, memory.clone(), sections.weights.saturating_add(offset))
+            if offset < end {
+                return Err(rtvm_ir::Error::Invalid(format!("the weight at byte {offset} overlaps the one before")));
+            }
+            let tensor = Tensor::from_shared(dtype, shape, memory.clone(), sections.weights.saturating_add(offset))?;
+            end = offset + tensor.bytes().len();
+            Ok(tensor)
         };
         let text = str::from_utf8(&bytes[sections.graph.clone()]).map_err(|_| damaged("its graph is not UTF-8"))?;
         let weights: rtvm_ir::Result<Vec<_>> = weights.into_iter().map(window).collect();
