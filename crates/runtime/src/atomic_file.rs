@@ -15,6 +15,10 @@ pub fn write_atomically(path: &Path, write: impl FnOnce(&mut File) -> io::Result
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let before_umask = Permissions::from_mode(0o666);
     let mut file = tempfile::Builder::new().prefix(".rtvm-").permissions(before_umask).tempfile_in(folder)?;
+    if let Ok(earlier) = path.metadata() {
+        // A private file stays private. Some file systems have no modes to set.
+        file.as_file().set_permissions(earlier.permissions()).ok();
+    }
     write(file.as_file_mut())?;
     file.as_file().sync_all()?;
     file.persist(&path)?;
@@ -38,5 +42,13 @@ mod tests {
         assert!(write_atomically(&path, failing).is_err());
         assert_eq!(std::fs::read(&path).unwrap(), b"first");
         assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_replaced_file_keeps_its_mode() {
+        let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+        std::fs::set_permissions(&path, Permissions::from_mode(0o640)).unwrap();
+        write_atomically(&path, |file| file.write_all(b"new")).unwrap();
+        assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o640);
     }
 }
