@@ -16,7 +16,8 @@ fn a_wrong_input_is_named_with_what_was_expected_and_what_came() {
     let expected = "f32[batch,3,16,16]";
     for (file, parts) in [
         ("wrong_name.npz", &["'image'", "'data'", expected][..]),
-        ("wrong_type.npz", &["'data'", expected, "f64[2,3,16,16]"]),
+        ("wrong_type.npz", &["'data'", expected, "i64[2,3,16,16]"]),
+        ("too_large.npz", &["too_large.npz", "'data'", "1e300", "too large"]),
         ("wrong_shape.npz", &["'data'", expected, "f32[2,3,15,16]"]),
         ("wrong_rank.npz", &["'data'", expected, "f32[3,16,16]"]),
         ("empty.npz", &["'data'", expected, "missing"]),
@@ -55,6 +56,29 @@ fn damaged_files_are_refused_by_name() {
     here.fails("inspect absent.onnx").says(&["absent.onnx", "No such file"]);
     here.fails("inspect grey.png").says(&["grey.png"]);
     here.fails("inspect .");
+}
+
+#[test]
+fn what_a_failed_download_leaves_is_recognised_in_place_of_any_file() {
+    let here = Sandbox::new();
+    here.ok("run external.onnx");
+    fs::remove_file(here.path("external.onnx.data")).unwrap();
+    here.fails("run external.onnx").says(&["external.onnx.data", "keep that file beside the model"]);
+    let pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 4\n";
+    let page = format!("<!DOCTYPE html><title>404</title>{}", " ".repeat(20_000));
+    for (contents, cause) in [(pointer, "Git LFS pointer"), (&page, "HTML"), ("", "empty")] {
+        for (file, command) in [
+            ("a.onnx", "run a.onnx"),
+            ("a.rtvm", "run a.rtvm"),
+            ("external.onnx.data", "run external.onnx"),
+            ("a.npz", "run small.onnx --inputs a.npz"),
+            ("a.pb", "run small.onnx --inputs a.pb"),
+            ("a.jpg", "run small.onnx --image a.jpg"),
+        ] {
+            fs::write(here.path(file), contents).unwrap();
+            here.fails(command).says(&[file, cause]);
+        }
+    }
 }
 
 #[test]
@@ -111,6 +135,18 @@ fn a_closed_pipe_changes_no_outcome_and_a_full_disk_is_an_error() {
         let output = here.command(arguments).stdout(full).output().unwrap();
         assert_eq!(output.status.code(), Some(1), "{arguments}");
         assert!(String::from_utf8_lossy(&output.stderr).contains("No space left"), "{output:?}");
+    }
+    for arguments in [
+        "--help",
+        "devices",
+        "db list",
+        "compile small.onnx",
+        "tune small.onnx --trials 1",
+        "run small.onnx --profile --runs 1",
+        "bench small.onnx --runs 1 --first-runs 0",
+    ] {
+        let ended = here.command(arguments).stdout(closed()).stderr(closed()).status().unwrap();
+        assert_eq!(ended.code(), Some(0), "{arguments}");
     }
     here.fails("compile small.onnx -o absent/small.rtvm").says(&["absent/small.rtvm", "cannot write"]);
     here.fails("run small.onnx --outputs absent/out.npz").says(&["absent/out.npz", "cannot write"]);

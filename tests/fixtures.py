@@ -71,8 +71,11 @@ def small():
     np.savez(FOLDER / "fortran.npz", data=np.asfortranarray(data))
     np.savez(FOLDER / "big_endian.npz", data=data.astype(">f4"))
     np.save(FOLDER / "lone.npy", data)
+    np.savez(FOLDER / "float64.npz", data=data.astype(np.float64))
+    np.savez(FOLDER / "too_large.npz", data=np.full(data.shape, 1e300))
+    onnx.save_tensor(onnx.numpy_helper.from_array(data), FOLDER / "lone.pb")
     np.savez(FOLDER / "wrong_name.npz", image=data)
-    np.savez(FOLDER / "wrong_type.npz", data=data.astype(np.float64))
+    np.savez(FOLDER / "wrong_type.npz", data=data.astype(np.int64))
     np.savez(FOLDER / "wrong_shape.npz", data=data[:, :, :15])
     np.savez(FOLDER / "wrong_rank.npz", data=data[0])
     np.savez(FOLDER / "strings.npz", data=np.array(["a"]))
@@ -83,6 +86,11 @@ def special_models():
     unknown = "a = com.example.Frobnicate (x)  b = Relu (a)  y = com.example.Twiddle (b)"
     save("unsupported", f"(float[4] x) => (float[4] y) {{ {unknown} }}")
     save("open", "(float[batch,length,8] x) => (float[batch,length,4] y) { y = MatMul (x, w) }", {"w": normal(8, 4)})
+    save("difference", "(float[1] a, float[1] b) => (float[1] y) { y = Sub (a, b) }")
+    for file, name, value in [("five", "", 5), ("two", "", 2), ("a_five", "a", 5), ("b_two", "b", 2)]:
+        onnx.save_tensor(onnx.numpy_helper.from_array(np.float32([value]), name), FOLDER / f"{file}.pb")
+    model = onnx.load(FOLDER / "small.onnx")
+    onnx.save(model, FOLDER / "external.onnx", save_as_external_data=True, location="external.onnx.data")
     save("lookup", "(int64[64] i) => (float[64,4] y) { y = Gather (rows, i) }", {"rows": normal(2, 4)})
     save("escapes", "(float[4] x) => (float[4] y) { y = Relu (x) }", rename={"y": "y\x1b[2J\x9b\nz"})
     markup = '</title></text><script>alert("&amp;")</script>]]>\0\uffff\u202e'

@@ -96,9 +96,23 @@ fn inspect_shows_each_form() {
 #[test]
 fn arrays_may_be_saved_in_any_of_numpys_ways() {
     let here = Sandbox::new();
-    for file in ["compressed.npz", "fortran.npz", "big_endian.npz", "lone.npy"] {
+    for file in ["compressed.npz", "fortran.npz", "big_endian.npz", "lone.npy", "float64.npz", "lone.pb"] {
         here.ok(&format!("run small.onnx --inputs {file} --outputs out.npz"));
         assert!(here.output_error("small") < 1e-5, "{file}");
+    }
+    here.ok("run small.onnx --inputs float64.npz").says(&["notice", "'data'", "f64", "f32"]);
+}
+
+#[test]
+fn onnx_test_data_is_matched_by_name_or_else_by_place() {
+    let here = Sandbox::new();
+    std::fs::create_dir(here.path("set")).unwrap();
+    here.fails("run difference.onnx --inputs set").says(&["set", "no input_0.pb"]);
+    for files in [["five.pb", "two.pb"], ["b_two.pb", "a_five.pb"]] {
+        for (index, file) in files.iter().enumerate() {
+            std::fs::copy(here.path(file), here.path(&format!("set/input_{index}.pb"))).unwrap();
+        }
+        here.ok("run difference.onnx --inputs set").shows(&[" 3.0000"]);
     }
 }
 

@@ -1,4 +1,4 @@
-//! NumPy's `.npz` and `.npy` files.
+//! NumPy's `.npz` and `.npy` files, and ONNX's `.pb` test data.
 
 use std::io::{self, BufRead, BufReader, BufWriter, Cursor, Read, Write};
 use std::path::Path;
@@ -28,14 +28,22 @@ const TYPES: [(DType, &str); 12] = [
 pub enum File {
     /// An `.npz`.
     Named(Vec<(String, Tensor)>),
-    /// An `.npy`.
+    /// An `.npy` or a `.pb`.
     Lone(Tensor),
+    /// A folder of `input_N.pb`, in their order. They need not be named.
+    Numbered(Vec<(String, Tensor)>),
 }
 
 pub fn read(path: &Path) -> Result<File> {
     let read = || {
-        let mut file = BufReader::new(std::fs::File::open(path).context("cannot read it")?);
-        if file.fill_buf().context("cannot read it")?.starts_with(b"\x93NUMPY") {
+        if path.is_dir() {
+            return read_test_data(path).map(File::Numbered);
+        }
+        if path.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("pb")) {
+            return Ok(File::Lone(read_tensor(path)?.1));
+        }
+        let mut file = open(path)?;
+        if file.fill_buf()?.starts_with(b"\x93NUMPY") {
             return Ok(File::Lone(read_array(file)?));
         }
         // An archive's table of contents is at its end, where a pipe cannot seek to.
@@ -46,6 +54,7 @@ pub fn read(path: &Path) -> Result<File> {
         let mut named = Vec::new();
         for index in 0..archive.len() {
             let entry = archive.by_index(index)?;
+            ensure!(!entry.name().ends_with("data.pkl"), "it is a PyTorch file; save its tensors with numpy.savez");
             if let Some(name) = npyz::npz::array_name_from_file_name(entry.name()).map(str::to_owned) {
                 let array = read_array(entry).with_context(|| format!("array '{name}'"))?;
                 named.push((name, array));
@@ -54,6 +63,28 @@ pub fn read(path: &Path) -> Result<File> {
         anyhow::Ok(File::Named(named))
     };
     read().with_context(|| path.display().to_string())
+}
+
+/// Opens a file of inputs, unless it is what a failed download leaves.
+pub fn open(path: &Path) -> Result<BufReader<std::fs::File>> {
+    let mut file = BufReader::new(std::fs::File::open(path).context("cannot read it")?);
+    match rtvm_onnx::failed_download(file.fill_buf().context("cannot read it")?) {
+        Some(description) => bail!(description),
+        None => Ok(file),
+    }
+}
+
+fn read_test_data(folder: &Path) -> Result<Vec<(String, Tensor)>> {
+    let names = (0..).map(|index| format!("input_{index}.pb")).take_while(|name| folder.join(name).exists());
+    let tensors: Vec<_> = names.map(|name| read_tensor(&folder.join(&name)).context(name)).collect::<Result<_>>()?;
+    ensure!(!tensors.is_empty(), "it is a folder with no input_0.pb; name an .npz, or one such as test_data_set_0");
+    Ok(tensors)
+}
+
+fn read_tensor(path: &Path) -> Result<(String, Tensor)> {
+    let mut bytes = Vec::new();
+    open(path)?.read_to_end(&mut bytes).context("cannot read it")?;
+    rtvm_onnx::import_tensor(&bytes).context("expected one ONNX tensor")
 }
 
 fn read_array(mut source: impl Read) -> Result<Tensor> {

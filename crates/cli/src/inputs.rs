@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use rtvm_ir::Tensor;
+use rtvm_ir::{DType, Tensor};
 use rtvm_runtime::{Model, Shapes};
 
 use crate::{arrays, shapes, terminal};
@@ -20,16 +20,32 @@ impl Inputs {
         Self { names, tensors }
     }
 
-    /// From an `.npz` whose arrays carry the inputs' names, or from an `.npy` if there is one input.
+    /// From an `.npz` whose arrays carry the inputs' names, from ONNX's test data, or from a lone array.
     pub fn read(model: &Model, file: &Path) -> Result<Self> {
         let (graph, names) = (model.graph(), names(model));
         let named = match (arrays::read(file)?, names.as_slice()) {
             (arrays::File::Named(named), _) => named,
             (arrays::File::Lone(array), [name]) => vec![(name.clone(), array)],
             (arrays::File::Lone(_), _) => {
-                bail!("{}: it holds one array, but the model takes [{}]; use an .npz", file.display(), names.join(", "))
+                bail!(
+                    "{}: it holds one array, but the model takes [{}]; use an .npz, or a folder of input_N.pb",
+                    file.display(),
+                    names.join(", ")
+                )
             }
+            // A name that is no input's says nothing, so the place decides.
+            (arrays::File::Numbered(numbered), _) => (numbered.into_iter().enumerate())
+                .map(|(at, (own, array))| {
+                    (names.get(at).filter(|_| !names.contains(&own)).cloned().unwrap_or(own), array)
+                })
+                .collect(),
         };
+        let convert = |(name, array): (String, Tensor)| {
+            let wanted = names.iter().position(|own| *own == name).map(|at| graph.ty(graph.inputs[at]).dtype);
+            let converted = as_float(&name, array, wanted).with_context(|| file.display().to_string())?;
+            Ok((name, converted))
+        };
+        let named: Vec<_> = named.into_iter().map(convert).collect::<Result<_>>()?;
         let tensors = rtvm_runtime::in_order(graph, &Self::new(named).named());
         Ok(Self { names, tensors: tensors.with_context(|| file.display().to_string())? })
     }
@@ -62,6 +78,21 @@ impl Inputs {
     pub fn shapes(&self) -> Shapes {
         self.named().into_iter().map(|(name, tensor)| (name.to_owned(), tensor.shape().to_vec())).collect()
     }
+}
+
+/// Floats of another width are converted: NumPy makes float64 unless told otherwise, and has no bf16.
+fn as_float(name: &str, array: Tensor, wanted: Option<DType>) -> Result<Tensor> {
+    let given = array.dtype();
+    let Some(wanted) = wanted.filter(|&wanted| wanted != given && wanted.is_float() && given.is_float()) else {
+        return Ok(array);
+    };
+    let converted = rtvm_ops::cast(&array, wanted);
+    let mut pairs = array.to_f64_vec().into_iter().zip(converted.to_f64_vec());
+    if let Some((value, _)) = pairs.find(|(before, after)| before.is_finite() && !after.is_finite()) {
+        bail!("input '{name}': it is {given} and holds {value:e}, which is too large for the model's {wanted}");
+    }
+    terminal::notice(format!("input '{name}' is given as {given}; converting it to the model's {wanted}"));
+    Ok(converted)
 }
 
 fn names(model: &Model) -> Vec<String> {

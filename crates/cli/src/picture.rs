@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use crate::inputs::Inputs;
 use crate::table::Table;
-use crate::terminal;
+use crate::{arrays, terminal};
 
 const IMAGENET_MEAN: [f32; 3] = [0.485, 0.456, 0.406];
 const IMAGENET_STD: [f32; 3] = [0.229, 0.224, 0.225];
@@ -83,7 +83,7 @@ fn entry<T: DeserializeOwned>(model: &Model, key: &str) -> Result<Option<T>> {
 
 /// Upright, and laid on white where it is transparent.
 fn decode(file: &Path) -> Result<RgbImage> {
-    let mut decoder = ImageReader::open(file)?.with_guessed_format()?.into_decoder()?;
+    let mut decoder = ImageReader::new(arrays::open(file)?).with_guessed_format()?.into_decoder()?;
     image::Limits::default().reserve(decoder.total_bytes())?;
     let orientation = decoder.orientation()?;
     let mut picture = DynamicImage::from_decoder(decoder)?;

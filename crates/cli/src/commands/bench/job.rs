@@ -158,7 +158,7 @@ impl<'a> Job<'a> {
             let files = (0..self.outputs).map(|index| take(&format!("output{index}.npy"))).collect_vec();
             let lone = |file| match file? {
                 arrays::File::Lone(array) => Ok(array),
-                arrays::File::Named(_) => bail!("expected an .npy file"),
+                _ => bail!("expected an .npy file"),
             };
             files.into_iter().map(lone).try_collect()?
         } else {

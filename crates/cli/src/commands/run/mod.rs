@@ -107,13 +107,19 @@ impl Run {
 fn summary(outputs: &[(&str, &Tensor)]) -> Table {
     let mut table = Table::new(&["output", "type", ">min", ">mean", ">max"]);
     for (name, tensor) in outputs {
-        let values = tensor.to_f64_vec();
-        let extreme = |pick: fn(f64, f64) -> f64| values.iter().copied().reduce(pick);
-        let mean = extreme(|a, b| a + b).map(|sum| sum / values.len() as f64);
+        let extreme = |pick: fn(f64, f64) -> f64| values(tensor).reduce(pick);
+        let mean = extreme(|a, b| a + b).map(|sum| sum / tensor.len() as f64);
         let cells = [extreme(f64::min), mean, extreme(f64::max)].map(|value| or_dash(value, number));
         table.row([name.to_string(), tensor.ty().to_string()].into_iter().chain(cells));
     }
     table
+}
+
+/// Piece by piece, since a large output may not fit in memory a second time.
+fn values(tensor: &Tensor) -> impl Iterator<Item = f64> {
+    let dtype = tensor.dtype();
+    let piece = move |bytes: &[u8]| Tensor::from_bytes(dtype, [bytes.len() / dtype.size()], bytes);
+    tensor.bytes().chunks(1 << 16).flat_map(move |bytes| piece(bytes).expect("it holds whole elements").to_f64_vec())
 }
 
 fn number(value: f64) -> String {
