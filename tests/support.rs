@@ -32,6 +32,15 @@ pub fn succeed(command: &mut Command) {
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
 }
 
+/// A command that may take 2 GiB of address space, and in an ordinary test run two minutes of the processor.
+pub fn capped(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let seconds = if std::env::var_os("RTVM_FUZZ").is_some() { "unlimited" } else { "120" };
+    let mut command = Command::new("sh");
+    command.args(["-c", &format!("ulimit -c 0; ulimit -v 2097152; ulimit -t {seconds}; exec \"$@\""), "sh"]);
+    command.arg(program).env("MALLOC_ARENA_MAX", "1").env("RUST_BACKTRACE", "0");
+    command
+}
+
 /// The name and contents of each file.
 static FIXTURES: LazyLock<Vec<(OsString, Vec<u8>)>> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap();
