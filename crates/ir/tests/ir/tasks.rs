@@ -52,7 +52,7 @@ fn a_task_is_verified_as_it_is_read() {
 fn the_verifier_finds_each_fault() {
     let changed = |from, to| Task::plain(graph(&LAYER.replace(from, to))).verify();
     assert_fails(changed("[1,4,8,8]", "[N,4,8,8]"), "static");
-    assert_fails(changed("relu(%c)", "softmax(%c) {axis=1}"), "at most one node");
+    assert_fails(changed("relu(%c)", "matmul(%c, %c)"), "a chain passes on one value");
     assert_fails(changed("f32[] = [0.5]", "f32[4] = [1, 2, 3, 4]"), "larger constants");
     assert_fails(changed("f32[] = [0.5]", "f32[1,1,1,1,1] = [1]"), "keep its anchor's shape");
     assert_fails(changed("= %d", "= %c"), "last node's result");
