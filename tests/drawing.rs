@@ -59,7 +59,7 @@ fn names_stay_text() {
     let here = Sandbox::new();
     let picture = draw(&here, "markup.onnx");
     assert_eq!(picture["kinds"], serde_json::json!(["g", "path", "rect", "style", "svg", "text", "title"]));
-    let name = "</title></text><script>alert(\"&amp;\")</script>]]>\\u0000\u{fffd}\\u202e";
+    let name = "</title></text><script>alert(\"&amp;\")</script>]]>\\u0000\\uffff\\u202e";
     assert_eq!(cards(&picture, name).len(), 4, "a node and an output on each side: {picture}");
     here.exits(2, "inspect small.onnx --svg small.onnx").says(&["the model itself"]);
     here.fails("inspect open.onnx --svg graph.svg").says(&["--shapes"]);
