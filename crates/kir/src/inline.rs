@@ -94,7 +94,7 @@ impl Renaming<'_> {
     fn statement(&mut self, statement: &Stmt) -> Option<Stmt> {
         Some(match statement {
             Stmt::Let(var, Expr::Item) => {
-                self.item_var = Some(*var);
+                assert!(self.item_var.replace(*var).is_none(), "a kernel asks for its item once");
                 return None;
             }
             Stmt::Let(var, value) => Stmt::Let(self.var(*var), self.expression(value)),

@@ -111,7 +111,7 @@ impl<'a> Finals<'a> {
         self.time_alone(lane, if model_fits { reserve } else { 0.0 })?;
         if model_fits && self.contests.iter().any(|contest| !contest.entrants().is_empty()) {
             let variants = self.time_inside_model(lane, most_variants)?;
-            self.time_whole_model(lane, variants)?;
+            variants.map_or(Ok(()), |variants| self.time_whole_model(lane, variants))?;
         }
         Ok(())
     }
@@ -152,8 +152,8 @@ impl<'a> Finals<'a> {
 
     /// Variant `n` of the model runs each task's entrant `n`, so that one run times an entrant of every task.
     /// Entrants that divide their work among threads alike have the same number, and so are timed as neighbours.
-    /// Returns the number of variants.
-    fn time_inside_model(&mut self, lane: &mut Lane, most_variants: usize) -> Result<usize, Stop> {
+    /// Returns the number of variants, if their contests came to a result.
+    fn time_inside_model(&mut self, lane: &mut Lane, most_variants: usize) -> Result<Option<usize>, Stop> {
         let session = lane.session;
         (session.progress)(Event::Stage(Stage::WholeModel));
         let next = |(contest, task): (&Contest<Point>, &Workload)| {
@@ -175,10 +175,11 @@ impl<'a> Finals<'a> {
             }
             Ok(())
         });
-        if contests.iter().any(|contest| contest.winner().is_some()) {
+        let is_decided = contests.iter().any(|contest| contest.winner().is_some());
+        if is_decided {
             self.contests = contests;
         }
-        timed.map(|()| variants)
+        timed.map(|()| is_decided.then_some(variants))
     }
 
     /// Compares the variants, of which the first holds the defaults, with a new one of the winners.

@@ -284,7 +284,7 @@ fn indices_widen_to_64_bits_only_where_they_must() {
     let gpu = Gpu::typical(80);
     let convolution = |step: usize| {
         let text = format!(
-            "input %x: f32[1,4,3,5]\ninput %w: f32[4,4,3,1]\n%y = conv(%x, %w) {{groups=1, strides=[{step},1], \
+            "input %x: f32[1,4,3,2100]\ninput %w: f32[4,4,3,1]\n%y = conv(%x, %w) {{groups=1, strides=[{step},1], \
              dilations=[{step},1], pads=[[{step},{step}],[0,0]]}}\noutput y = %y"
         );
         let task = Task::plain(text.parse().unwrap());
@@ -294,7 +294,7 @@ fn indices_widen_to_64_bits_only_where_they_must() {
             ptx::module(&[&lowered.stages[0]], &gpu).unwrap().contains("mad.lo.s64")
         })
     };
-    assert_eq!([1000, 1 << 30].map(convolution), [false, true]);
+    assert_eq!([1000, 1 << 20].map(convolution), [false, true]);
     let huge = Layer::conv(64, 64, 1024, 3, 1).task(64, Precision::Fp16);
     let space = space(&huge, &gpu);
     let stages = space.build(&space.default_schedule()).unwrap().stages;

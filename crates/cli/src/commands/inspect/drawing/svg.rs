@@ -216,7 +216,7 @@ fn shortened(text: &str, room: usize) -> String {
 
 /// For the content of an element. XML has no spelling at all for control characters and two others.
 fn escape(text: &str) -> String {
-    let text = one_line(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
+    let text = one_line(text);
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
