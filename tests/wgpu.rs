@@ -82,7 +82,12 @@ fn the_benchmark_models_are_one_partition_and_right() {
         assert_eq!(here.ok(&format!("inspect {model} --json")).each("partitions", "device"), ["wgpu"], "{name}");
         here.ok(&format!("check {model}"));
     }
-    for other_shape in ["mobilenet_v2.onnx --shapes data:3x3x224x224", "minilm.onnx --shapes input_ids:2x37"] {
+    for other_shape in [
+        "resnet50.onnx --shapes data:2x3x224x224",
+        "alexnet.onnx --shapes input:2x3x224x224",
+        "mobilenet_v2.onnx --shapes input:3x3x224x224",
+        "minilm.onnx --shapes input_ids:2x37",
+    ] {
         here.ok(&format!("check {other_shape} --target wgpu"));
     }
 }
