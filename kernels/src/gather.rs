@@ -45,7 +45,7 @@ impl Gathered {
         let Op::Gather(gather) = node.op else { unreachable!("asked of Gather alone") };
         let [data, indices] = [0, 1].map(|at| task.graph.ty(node.inputs[at]).extents());
         let operand = |at: usize, shape: &[usize]| {
-            let input = task.graph.inputs.iter().position(|&input| input == node.inputs[at])?;
+            let input = task.input_number(node.inputs[at])?;
             Some((input, axes_of(shape, &task.inputs[input], shape.len())))
         };
         let still = |count: usize| vec![Axis::Strided(0); count];

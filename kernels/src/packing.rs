@@ -15,6 +15,13 @@ pub(crate) struct SourceAxis {
     pub stride: usize,
 }
 
+impl SourceAxis {
+    /// A convolution's dense weights, as `[filter, channel, tap]`.
+    pub fn of_weights(filters: usize, channels: usize, taps: usize) -> [SourceAxis; 3] {
+        [(filters, channels * taps), (channels, taps), (taps, 1)].map(|(extent, stride)| SourceAxis { extent, stride })
+    }
+}
+
 /// An axis of the packed array. Each of its steps moves `step` places along the source axis `along`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PackedAxis {

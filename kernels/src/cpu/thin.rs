@@ -124,9 +124,8 @@ impl Template for Thin {
         let grid = self.grid(&row, item_rows, item_tiles);
         let mut arguments = Arguments::new(task);
         let mut b = Builder::new("thin_conv", grid.iter().product(), 1);
-        let source = [(filters, channels * taps), (channels, taps), (taps, 1)];
         let packing = Packing::new(
-            &source.map(|(extent, stride)| SourceAxis { extent, stride }),
+            &SourceAxis::of_weights(filters, channels, taps),
             &[(channels / lanes, 1, lanes), (taps, 2, 1), (filters, 0, 1), (lanes, 1, 1)],
             weight_precision(task),
         );

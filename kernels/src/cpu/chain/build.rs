@@ -25,7 +25,7 @@ struct Spot {
 }
 
 pub(super) fn build(chain: &Chain, task: &Task, cut: Cut, links: &[Vec<Scheduled>]) -> Lowered {
-    let joined = if cut.joined > 1 { cut.joined } else { 0 };
+    let joined = cut.links_in_strips();
     let links =
         links.iter().map(|parts| parts.iter().map(|(part, setting)| (part, part.template.build(&part.task, setting))));
     let links: Vec<Vec<Built>> = links.map(Iterator::collect).collect();

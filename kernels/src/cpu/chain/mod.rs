@@ -54,6 +54,13 @@ struct Cut {
     block: usize,
 }
 
+impl Cut {
+    /// A link that is joined to no other runs whole.
+    fn links_in_strips(self) -> usize {
+        if self.joined > 1 { self.joined } else { 0 }
+    }
+}
+
 impl Chain {
     pub fn new(task: &Task, cpu: &Cpu) -> Result<Chain, Invalid> {
         let links = task.links().map_err(|error| Invalid(error.to_string()))?;
@@ -301,7 +308,7 @@ impl Template for Chain {
     fn estimate(&self, setting: &[usize]) -> Result<Estimate, Invalid> {
         let (cpu, (cut, links)) = (&self.cpu, self.plan(setting)?);
         let (images, mut cycles) = (self.images().iter().product::<usize>(), [0.0; ORDINALS.len()]);
-        let joined = if cut.joined > 1 { cut.joined } else { 0 };
+        let joined = cut.links_in_strips();
         for (link, parts) in links.iter().enumerate() {
             let pieces = if link < self.cut_links(cut) { self.channels() / cut.channels } else { 1 };
             for (part, setting) in parts {

@@ -90,7 +90,7 @@ impl Strip {
 impl Chain {
     /// The parts of each link.
     pub(super) fn parts(&self, cut: Cut) -> Result<Vec<Vec<Part>>, Invalid> {
-        let joined = if cut.joined > 1 { cut.joined } else { 0 };
+        let joined = cut.links_in_strips();
         let mut groups: Vec<Vec<(Range<usize>, Strip)>> = vec![vec![]; joined];
         let total = self.rows(cut.joined);
         for (number, start) in (0..total).step_by(cut.rows).enumerate() {

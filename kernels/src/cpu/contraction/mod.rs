@@ -290,6 +290,10 @@ impl Template for Contraction {
 
     fn starts(&self) -> Vec<Vec<usize>> {
         let (sums, rows, all) = (self.cpu.vector_registers * 3 / 4, self.row_axis().output, 1 << 40);
+        let (threads, row) = (self.cpu.threads, self.pixel_axis().output);
+        // Each thread's share of the pixels: some rows, or where those are too few, a piece of each.
+        let (thread_rows, thread_pieces) = (rows.div_ceil(threads), if rows < threads { threads } else { 1 });
+        let signal_pieces = if rows == 1 { row / 192 } else { 1 };
         let mut starts = vec![vec![0, 1, 1, 1, 1, 1, 1, all, 0, 0, 0, 1]];
         for vectors in 2..=if self.cpu.vector_registers < 32 { 3 } else { 4 } {
             let pixels =
@@ -297,56 +301,16 @@ impl Template for Contraction {
             starts.push(vec![0, pixels, vectors, 64, 4, all, rows, 1, 1, 1, 1, 1]);
             starts.push(vec![0, pixels, vectors, all, 4, 1, 2, 16, 0, 0, 1, 1]);
             if self.taps() == 1 {
-                let threads = self.cpu.threads;
-                starts.push(vec![
-                    0,
-                    pixels,
-                    vectors,
-                    64,
-                    4,
-                    4,
-                    rows.div_ceil(threads),
-                    if rows < threads { threads } else { 1 },
-                    0,
-                    1,
-                    1,
-                    1,
-                ]);
+                starts.push(vec![0, pixels, vectors, 64, 4, 4, thread_rows, thread_pieces, 0, 1, 1, 1]);
             }
             if winograd::applies(self) {
-                starts.push(vec![2, pixels, vectors, all, 4, self.cpu.threads, rows, 1, 1, 1, 1, 1]);
-                starts.push(vec![
-                    4,
-                    pixels,
-                    vectors,
-                    all,
-                    4,
-                    1,
-                    8,
-                    if rows == 1 { self.pixel_axis().output / 192 } else { 1 },
-                    0,
-                    1,
-                    1,
-                    1,
-                ]);
+                starts.push(vec![2, pixels, vectors, all, 4, threads, rows, 1, 1, 1, 1, 1]);
+                starts.push(vec![4, pixels, vectors, all, 4, 1, 8, signal_pieces, 0, 1, 1, 1]);
             }
         }
-        let pixels = self.pixel_axis().output;
-        if self.taps() == 1 && rows * pixels <= 2 * sums {
-            starts.push(vec![
-                0,
-                pixels.min(sums / 3),
-                (sums / pixels).max(3),
-                1,
-                1,
-                all,
-                rows,
-                1,
-                1,
-                0,
-                0,
-                MOST_STREAMS,
-            ]);
+        if self.taps() == 1 && rows * row <= 2 * sums {
+            let (pixels, vectors) = (row.min(sums / 3), (sums / row).max(3));
+            starts.push(vec![0, pixels, vectors, 1, 1, all, rows, 1, 1, 0, 0, MOST_STREAMS]);
         }
         starts
     }

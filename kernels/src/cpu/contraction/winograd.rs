@@ -166,9 +166,8 @@ pub fn build(problem: &Contraction, task: &Task, setting: Setting) -> Lowered {
 
 /// As `[panel, position, step, filter, channel of the step]`.
 fn packing(problem: &Contraction, cut: &Cut, width: usize) -> Packing {
-    let (channels, taps) = (problem.channels(), problem.taps());
-    let source = [(problem.filters(), channels * taps), (channels, taps), (taps, 1)];
-    let source = source.map(|(extent, stride)| SourceAxis { extent, stride });
+    let taps = problem.taps();
+    let source = SourceAxis::of_weights(problem.filters(), problem.channels(), taps);
     let mut axes =
         vec![(cut.panels, 0, width), (taps, 2, 1), (problem.steps(), 1, problem.step_channels()), (width, 0, 1)];
     axes.extend(problem.is_integer().then_some((problem.step_channels(), 1, 1)));

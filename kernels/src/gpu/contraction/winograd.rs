@@ -169,8 +169,7 @@ impl Convolution {
     /// As `[position, filter, channel]`.
     fn packing(&self, patching: &Patching) -> Packing {
         let (filters, channels, taps) = (self.direct.problem.columns, self.direct.problem.depth[0], TAPS * TAPS);
-        let source = [(filters, channels * taps), (channels, taps), (taps, 1)];
-        let source = source.map(|(extent, stride)| SourceAxis { extent, stride });
+        let source = SourceAxis::of_weights(filters, channels, taps);
         Packing::new(&source, &[(1, 0, filters), (taps, 2, 1), (filters, 0, 1), (channels, 1, 1)], Precision::Fp32)
             .with_taps_transformed([(); 2].map(|()| patching.transform.weights_matrix()))
     }
