@@ -1,6 +1,6 @@
 //! Prologues and epilogues: a task's elementwise steps as an expression that any template can evaluate anywhere.
 
-use rtvm_ir::{Op, ReduceOp, Task, ValueId};
+use rtvm_ir::{Op, Task, ValueId};
 use rtvm_kir::{self as kir, Builder, Var};
 
 use crate::Role;
@@ -95,6 +95,11 @@ impl Expression {
         for axes in self.output.iter_mut().chain(self.inputs.iter_mut().map(|(_, axes)| axes)) {
             change.apply(axes, Axis::Strided(0));
         }
+    }
+
+    /// Adds leading axes of extent one.
+    pub fn raise_rank(&mut self, rank: usize) {
+        (self.shape.len()..rank).for_each(|_| self.reaxis(Reaxis::Insert(0)));
     }
 
     /// Declares its buffers in the stage being built.
@@ -207,26 +212,4 @@ pub(crate) fn collapse(expressions: &mut [&mut Expression], joinable: impl Fn(us
         }
     }
     original
-}
-
-/// The step of a reduction, and its identity.
-pub(crate) fn combination(op: ReduceOp) -> (kir::BinaryOp, f32) {
-    use ReduceOp::{Max, Mean, Min, Prod, Sum};
-    let step = match op {
-        Sum | Mean => kir::BinaryOp::Add,
-        Prod => kir::BinaryOp::Mul,
-        Max => kir::BinaryOp::Max,
-        Min => kir::BinaryOp::Min,
-    };
-    (step, identity(step))
-}
-
-/// The value that a reduction by this step starts from.
-pub(crate) fn identity(step: kir::BinaryOp) -> f32 {
-    match step {
-        kir::BinaryOp::Mul => 1.0,
-        kir::BinaryOp::Max => f32::NEG_INFINITY,
-        kir::BinaryOp::Min => f32::INFINITY,
-        _ => 0.0,
-    }
 }

@@ -9,18 +9,25 @@ mod cpu;
 mod fused;
 mod gather;
 mod gpu;
+mod knob;
 mod lowered;
+mod operators;
 mod packing;
+mod reduction;
 mod samples;
+mod sliding;
 mod space;
 mod steps;
+mod template;
 mod view;
 
 pub use cpu::{CONTRACTION_TERMS, peak_probe};
+pub use knob::Knob;
 pub use lowered::{Lowered, Role};
 pub use packing::{Packing, Part};
 pub use samples::samples;
-pub use space::{Estimate, Invalid, Knob, Schedule, Space};
+pub use space::{Schedule, Space};
+pub use template::{Estimate, Invalid};
 
 use rtvm_ir::{BinaryOp, DType, Graph, Layout, Node, Op, ValueId};
 use rtvm_kir::Target;
@@ -47,7 +54,7 @@ fn is_dequantised(graph: &Graph, value: ValueId) -> bool {
 }
 
 /// Whether kernels read and write operands of this type through views, and can copy it.
-pub fn takes_views(_target: &Target, dtype: DType) -> bool {
+pub fn takes_views(dtype: DType) -> bool {
     steps::HELD_EXACTLY.contains(&dtype)
 }
 

@@ -2,11 +2,21 @@
 
 use std::ops::Range;
 
-use rtvm_ir::{DType, Precision, Tensor, bf16, f16};
+use rtvm_ir::{DType, Precision, Task, Tensor, bf16, f16};
 use rtvm_kir::round_to_tf32;
 
 /// Parts of about this many elements are worth a thread's while, and little to hold twice.
 const PART_ELEMENTS: usize = 1 << 18;
+
+/// For weights that are multiplied in fp32. A lower precision then only halves their bytes, which tf32 does not.
+pub(crate) fn precision_without_tf32(task: &Task) -> Precision {
+    if task.precision == Precision::Tf32 { Precision::Fp32 } else { task.precision }
+}
+
+/// The numbers of the axes that [`SourceAxis::of_weights`] gives.
+pub(crate) const FILTER: usize = 0;
+pub(crate) const CHANNEL: usize = 1;
+pub(crate) const TAP: usize = 2;
 
 /// An axis of the source. Indices past its extent read as zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,7 +26,7 @@ pub(crate) struct SourceAxis {
 }
 
 impl SourceAxis {
-    /// A convolution's dense weights, as `[filter, channel, tap]`.
+    /// A convolution's dense weights.
     pub fn of_weights(filters: usize, channels: usize, taps: usize) -> [SourceAxis; 3] {
         [(filters, channels * taps), (channels, taps), (taps, 1)].map(|(extent, stride)| SourceAxis { extent, stride })
     }

@@ -1,155 +1,17 @@
 //! Schedule spaces: what the tuner searches, and where the untuned schedule comes from.
 
 use std::collections::BTreeMap;
-use std::ops::Deref;
 
 use rand::Rng;
 use rand::seq::IndexedRandom;
 use rtvm_ir::Task;
 use rtvm_kir::Target;
 
-use crate::{Lowered, cpu, gpu};
+use crate::template::{Fitted, require};
+use crate::{Estimate, Invalid, Knob, Lowered, cpu, gpu};
 
 /// A value for each knob, by name.
 pub type Schedule = BTreeMap<String, i64>;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Knob {
-    pub name: &'static str,
-    /// Ascending, so that neighbours are alike.
-    pub values: Vec<i64>,
-}
-
-impl Knob {
-    pub(crate) fn new(name: &'static str, values: impl IntoIterator<Item = usize>) -> Knob {
-        let mut values: Vec<i64> = values.into_iter().map(|value| value as i64).collect();
-        values.sort_unstable();
-        values.dedup();
-        Knob { name, values }
-    }
-
-    pub(crate) fn nearest(&self, wanted: usize) -> usize {
-        let nearest = self.values.iter().min_by_key(|value| value.abs_diff(wanted as i64));
-        *nearest.expect("a knob has a value") as usize
-    }
-
-    /// The greatest value that does not exceed the wanted one, or else the least.
-    pub(crate) fn at_most(&self, wanted: Option<usize>) -> usize {
-        *self.values.iter().rfind(|&&value| Some(value as usize) <= wanted).unwrap_or(&self.values[0]) as usize
-    }
-}
-
-/// What the analytic model expects of a schedule.
-#[derive(Clone, Debug)]
-pub struct Estimate {
-    pub seconds: f64,
-    /// What the estimate was made from, for a learned model. One template always gives the same number of them.
-    pub features: Vec<f32>,
-}
-
-/// Why a task has no template, or a schedule breaks its template's preconditions.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Invalid(pub String);
-
-pub(crate) fn require(holds: bool, reason: &str) -> Result<(), Invalid> {
-    if holds { Ok(()) } else { Err(Invalid(reason.into())) }
-}
-
-/// A template fitted to one task. A `setting` is a schedule's values in the order of the knobs.
-pub(crate) trait Template: Send + Sync {
-    fn name(&self) -> &'static str;
-
-    /// Raised when knobs change their meaning, so that old records are no longer applied.
-    fn version(&self) -> u32;
-
-    fn knobs(&self) -> Vec<Knob>;
-
-    /// The knobs that decide how constants are packed.
-    fn packing_knobs(&self) -> &[&'static str] {
-        &[]
-    }
-
-    /// Where to look for the default schedule. Each value stands for its knob's nearest, and one start is valid.
-    fn starts(&self) -> Vec<Vec<usize>>;
-
-    /// Whether the default is sought by changing one knob at a time, or is just the best of the starts.
-    fn descends(&self) -> bool {
-        true
-    }
-
-    /// Whether the default may change the first knob. If not, only the tuner leaves the starts' algorithm.
-    fn chooses_algorithm(&self) -> bool {
-        true
-    }
-
-    /// Checks every precondition of `build`.
-    fn estimate(&self, setting: &[usize]) -> Result<Estimate, Invalid>;
-
-    fn build(&self, task: &Task, setting: &[usize]) -> Lowered;
-}
-
-/// A template with its knobs, and the search of the analytic model.
-pub(crate) struct Fitted {
-    template: Box<dyn Template>,
-    knobs: Vec<Knob>,
-}
-
-impl Deref for Fitted {
-    type Target = dyn Template;
-
-    fn deref(&self) -> &Self::Target {
-        &*self.template
-    }
-}
-
-impl Fitted {
-    pub fn new(template: Box<dyn Template>) -> Fitted {
-        Fitted { knobs: template.knobs(), template }
-    }
-
-    pub fn knobs(&self) -> &[Knob] {
-        &self.knobs
-    }
-
-    /// The best setting that changing one knob at a time reaches from the template's starts.
-    pub fn default_setting(&self) -> Vec<usize> {
-        let all: Vec<usize> = (usize::from(!self.chooses_algorithm())..self.knobs.len()).collect();
-        let descend = |start: Vec<usize>| self.descend(self.nearest(start), &all, 1.0);
-        self.starts().into_iter().map(descend).min_by(|a, b| a.0.total_cmp(&b.0)).expect("a template has a start").1
-    }
-
-    /// See [`Knob::at_most`]. `wanted` takes a knob's name.
-    pub fn at_most(&self, wanted: impl Fn(&str) -> Option<usize>) -> Vec<usize> {
-        self.knobs.iter().map(|knob| knob.at_most(wanted(knob.name))).collect()
-    }
-
-    fn nearest(&self, wanted: Vec<usize>) -> Vec<usize> {
-        self.knobs.iter().zip(wanted).map(|(knob, value)| knob.nearest(value)).collect()
-    }
-
-    /// Changes one of the `moving` knobs at a time, as long as that is faster by more than the factor `gain`.
-    fn descend(&self, mut setting: Vec<usize>, moving: &[usize], gain: f64) -> (f64, Vec<usize>) {
-        let seconds = |setting: &[usize]| self.template.estimate(setting).map_or(f64::INFINITY, |found| found.seconds);
-        let mut best = seconds(&setting);
-        let mut settled = 0;
-        for &at in moving.iter().cycle().take_while(|_| self.descends()) {
-            let (mut trial, tried) = (setting.clone(), setting[at]);
-            for value in self.knobs[at].values.iter().map(|&value| value as usize).filter(|&value| value != tried) {
-                trial[at] = value;
-                let time = seconds(&trial);
-                if time * gain < best {
-                    (best, setting[at], settled) = (time, value, 0);
-                }
-            }
-            settled += 1;
-            if settled == moving.len() {
-                break;
-            }
-        }
-        (best, setting)
-    }
-}
 
 /// The schedules of one task on one target.
 pub struct Space {
@@ -180,7 +42,7 @@ impl Space {
     }
 
     pub fn knobs(&self) -> &[Knob] {
-        &self.template.knobs
+        self.template.knobs()
     }
 
     /// The best schedule that the analytic model finds.
@@ -259,14 +121,4 @@ impl Space {
         };
         self.knobs().iter().map(value).collect()
     }
-}
-
-pub(crate) fn divisors(number: usize) -> impl Iterator<Item = usize> {
-    (1..=number.isqrt()).filter(move |low| number.is_multiple_of(*low)).flat_map(move |low| [low, number / low])
-}
-
-/// Sizes that cut `extent` into nearly equal pieces, from one piece to `extent` of them, ever more sparsely.
-pub(crate) fn piece_sizes(extent: usize) -> impl Iterator<Item = usize> {
-    let counts = (0..usize::BITS - 3).flat_map(|shift| [1, 3, 7].map(|odd| odd << shift));
-    counts.filter(move |&count| count < extent).map(move |count| extent.div_ceil(count)).chain([1])
 }

@@ -56,6 +56,10 @@ impl Axis {
         }
     }
 
+    pub fn block(self) -> Option<usize> {
+        if let Axis::Blocked { block, .. } = self { Some(block) } else { None }
+    }
+
     /// What the axis's steps are ordered by, among other axes.
     pub fn outer_stride(self) -> usize {
         let (Axis::Strided(stride) | Axis::Blocked { stride, .. }) = self;

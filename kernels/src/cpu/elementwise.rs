@@ -6,8 +6,9 @@ use rtvm_kir::{Builder, Cpu, Index, Mask};
 
 use super::{INTERLEAVED, cost, rows};
 use crate::fused::{Expression, collapse};
+use crate::knob::{MOST, knobs, piece_sizes};
 use crate::lowered::Arguments;
-use crate::space::{Invalid, Template, piece_sizes};
+use crate::template::{Invalid, Template};
 use crate::view::{Axis, Place, Reaxis};
 use crate::{Estimate, Knob, Lowered, gather};
 
@@ -24,9 +25,7 @@ fn order_axes(expression: &mut Expression) {
         expression.reaxis(Reaxis::Swap(at, outermost.expect("the range is not empty")));
     }
     collapse(&mut [expression], |_, _| true);
-    while expression.shape.len() < 2 {
-        expression.reaxis(Reaxis::Insert(0));
-    }
+    expression.raise_rank(2);
     let line = expression.shape.len() - 2;
     let contiguous = |axes: &Vec<Axis>| {
         axes[..line].iter().position(|&axis| axis == Axis::Strided(1)).filter(|_| axes[line + 1] != Axis::Strided(0))
@@ -59,6 +58,14 @@ pub struct Elementwise {
     group: usize,
 }
 
+knobs! {
+    struct Setting {
+        /// What a work item takes, in groups.
+        item_lines: usize,
+        item_length: usize,
+    }
+}
+
 impl Elementwise {
     pub fn new(task: &Task, cpu: &Cpu) -> Elementwise {
         let mut expression = Expression::epilogue(task);
@@ -88,13 +95,13 @@ impl Elementwise {
     }
 
     /// What a work item takes of each axis.
-    fn item(&self, setting: &[usize]) -> Vec<usize> {
+    fn item(&self, setting: Setting) -> Vec<usize> {
         let (steps, line) = (self.steps(), self.line_axis());
-        [&vec![1; line], &setting[..1], &steps[line + 1..steps.len() - 1], &setting[1..]].concat()
+        [&vec![1; line][..], &[setting.item_lines], &steps[line + 1..steps.len() - 1], &[setting.item_length]].concat()
     }
 
     /// How many work items there are along each axis.
-    fn grid(&self, setting: &[usize]) -> Vec<usize> {
+    fn grid(&self, setting: Setting) -> Vec<usize> {
         self.steps().into_iter().zip(self.item(setting)).map(|(steps, piece)| steps.div_ceil(piece)).collect()
     }
 }
@@ -111,25 +118,27 @@ impl Template for Elementwise {
     fn knobs(&self) -> Vec<Knob> {
         let steps = self.steps();
         let (lines, last) = (steps[self.line_axis()], steps[steps.len() - 1]);
-        vec![Knob::new("item_lines", piece_sizes(lines)), Knob::new("item_length", piece_sizes(last))]
+        let choices = Choices { item_lines: piece_sizes(lines).collect(), item_length: piece_sizes(last).collect() };
+        choices.knobs()
     }
 
     fn starts(&self) -> Vec<Vec<usize>> {
-        vec![vec![1, usize::MAX >> 1]]
+        vec![Setting { item_lines: 1, item_length: MOST }.numbers()]
     }
 
     fn estimate(&self, setting: &[usize]) -> Result<Estimate, Invalid> {
-        let (cpu, steps) = (&self.cpu, self.steps());
+        let (setting, cpu, steps) = (Setting::of(setting), &self.cpu, self.steps());
         let groups = steps.iter().product::<usize>() as f64;
         let items: usize = self.grid(setting).iter().product();
         let bytes = (self.group * size_of::<f32>() * self.expression.all_axes().count()) as f64;
         let arithmetic = cost::expression_cycles(cpu, &self.expression, self.axis) * (self.group / cpu.lanes) as f64;
-        let each = arithmetic.max(bytes * cost::reuse_cycles(cpu, groups * bytes)) + 20.0 / setting[1] as f64;
+        let each = arithmetic.max(bytes * cost::reuse_cycles(cpu, groups * bytes)) + 20.0 / setting.item_length as f64;
         let share = self.item(setting).iter().product::<usize>() as f64 / groups;
         Ok(cost::estimate(cpu, cost::stage_cycles(cpu, groups * each, items, share), &[groups, each, items as f64]))
     }
 
     fn build(&self, task: &Task, setting: &[usize]) -> Lowered {
+        let setting = Setting::of(setting);
         let (steps, grid, lanes) = (self.steps(), self.grid(setting), self.cpu.lanes);
         let mut arguments = Arguments::new(task);
         let mut b = Builder::new("elementwise", grid.iter().product(), 1);

@@ -1,10 +1,10 @@
 //! RISC-V's register grouping (LMUL) as a knob of any template. A group of registers is one longer vector, so the
 //! template is simply fitted to a CPU that has longer vectors and fewer of them.
 
-use rtvm_ir::{Layout, Op, Task};
+use rtvm_ir::{Layout, Task};
 use rtvm_kir::{Cpu, Isa};
 
-use crate::space::{Invalid, Template, require};
+use crate::template::{Invalid, Template, require};
 use crate::{Estimate, Knob, Lowered};
 
 const KNOB: &str = "lmul";
@@ -51,13 +51,7 @@ fn grouped(cpu: &Cpu, group: usize) -> Cpu {
 /// Whether no vector of so many lanes straddles two blocks of channels, which would take it apart lane by lane.
 fn keeps_vectors_whole(task: &Task, lanes: usize) -> bool {
     let channels = |value| task.graph.ty(value).extents()[1];
-    let group_fits = task.anchor().is_none_or(|anchor| match &anchor.op {
-        Op::Conv(conv) if conv.groups > 1 && !super::is_depthwise(&task.graph, anchor) => {
-            (channels(anchor.output()) / conv.groups).is_multiple_of(lanes)
-        }
-        _ => true,
-    });
-    group_fits
+    task.anchor().is_none_or(|anchor| !super::groups_split_vectors(&task.graph, anchor, lanes))
         && task.operands().all(|(value, operand)| match operand.layout {
             Layout::Blocked(block) => block.is_multiple_of(lanes) || block == channels(value),
             _ => true,
@@ -123,12 +117,8 @@ impl Template for Grouped {
         &self.packing_knobs
     }
 
-    fn descends(&self) -> bool {
-        self.variants[0].template.descends()
-    }
-
-    fn chooses_algorithm(&self) -> bool {
-        self.variants[0].template.chooses_algorithm()
+    fn is_left_to_tuner(&self, knob: &str) -> bool {
+        self.variants.iter().any(|variant| variant.template.is_left_to_tuner(knob))
     }
 
     fn starts(&self) -> Vec<Vec<usize>> {

@@ -17,11 +17,13 @@ mod window;
 pub use contraction::TERMS as CONTRACTION_TERMS;
 pub use probe::peak_probe;
 
-use rtvm_ir::{Graph, Layout, Node, Op, PoolKind, Precision, Task};
+use rtvm_ir::{Graph, Layout, Node, Op, Task};
 use rtvm_kir::Cpu;
 
-use crate::space::{Invalid, Template, require};
-use crate::{gather, steps};
+use crate::fused::Expression;
+use crate::operators::{self, is_depthwise, stores_sums};
+use crate::template::{Invalid, Template, require};
+use crate::{sliding, steps};
 
 /// How many evaluations of a long expression take turns. More would run out of registers.
 const INTERLEAVED: usize = 3;
@@ -32,29 +34,31 @@ const WIDEST_HEAD: usize = 1 << 14;
 
 pub(crate) fn supports(graph: &Graph, node: &Node) -> Result<(), String> {
     match &node.op {
-        Op::Conv(_) | Op::MatMul(_) if node.is_integer_contraction() => Ok(()),
-        Op::Pool(pool) if pool.kind == PoolKind::Max => steps::check_types(graph, &node.outputs, &steps::HELD_EXACTLY),
         Op::Attention(_) if node.inputs[1..3].iter().any(|&x| graph.ty(x).extents().last() > Some(&WIDEST_HEAD)) => {
             Err(format!("a head is wider than {WIDEST_HEAD}"))
         }
-        Op::Conv(_) | Op::MatMul(_) | Op::Pool(_) | Op::Reduce(_) | Op::Softmax(_) | Op::Norm(_) | Op::Attention(_) => {
-            steps::check_fp32(graph, node)
-        }
-        Op::Gather(_) => gather::supports(graph, node),
-        op if op.is_elementwise() => steps::supports(graph, node),
-        op => Err(format!("{} has no kernel", op.name())),
+        _ => operators::supports(graph, node),
     }
 }
 
 pub(crate) fn preferred_layout(cpu: &Cpu, graph: &Graph, node: &Node) -> Layout {
     let channels = graph.ty(node.output()).extents()[1];
-    let groups_split_vectors = match &node.op {
-        Op::Conv(conv) if conv.groups > 1 && !is_depthwise(graph, node) => {
-            !(channels / conv.groups).is_multiple_of(cpu.lanes)
-        }
-        _ => false,
-    };
-    if groups_split_vectors || channels == 1 { Layout::Plain } else { Layout::Blocked(channel_block(cpu, channels)) }
+    if channels == 1 || groups_split_vectors(graph, node, cpu.lanes) {
+        return Layout::Plain;
+    }
+    Layout::Blocked(channel_block(cpu, channels))
+}
+
+/// Whether it is a convolution whose groups of filters end within a vector of so many lanes.
+fn groups_split_vectors(graph: &Graph, node: &Node, lanes: usize) -> bool {
+    let Op::Conv(conv) = &node.op else { return false };
+    let filters = graph.ty(node.output()).extents()[1] / conv.groups;
+    conv.groups > 1 && !is_depthwise(graph, node) && !filters.is_multiple_of(lanes)
+}
+
+/// How many evaluations of this expression should take turns.
+fn interleaved(expression: &Expression) -> usize {
+    if expression.is_long() { INTERLEAVED } else { 1 }
 }
 
 /// One cache line where the channels fill it, else one vector.
@@ -63,20 +67,14 @@ pub(crate) fn channel_block(cpu: &Cpu, channels: usize) -> usize {
     if channels.is_multiple_of(line) { line } else { cpu.lanes }
 }
 
-pub(crate) fn is_depthwise(graph: &Graph, node: &Node) -> bool {
-    let channels = |value| graph.ty(value).extents()[1];
-    !node.is_integer_contraction()
-        && matches!(&node.op, Op::Conv(conv) if conv.groups == channels(node.inputs[0]) && conv.groups == channels(node.output()))
-}
-
 /// Whether the kernel loads an element anew for each window that covers it, and so would repeat a prologue.
 pub(crate) fn rereads_input(graph: &Graph, node: &Node) -> bool {
-    let (kernel, window) = match &node.op {
-        Op::Conv(conv) if is_depthwise(graph, node) => (graph.ty(node.inputs[1]).extents().split_off(2), &conv.window),
-        Op::Pool(pool) => (pool.kernel.clone(), &pool.window),
-        _ => return false,
-    };
-    kernel.iter().product::<usize>() >= OFTEN * window.strides.iter().product::<usize>()
+    if !matches!(node.op, Op::Pool(_)) && !is_depthwise(graph, node) {
+        return false;
+    }
+    let axes = sliding::axes(graph, node);
+    axes.iter().map(|axis| axis.kernel).product::<usize>()
+        >= OFTEN * axes.iter().map(|axis| axis.stride).product::<usize>()
 }
 
 pub(crate) fn template(task: &Task, cpu: &Cpu) -> Result<Box<dyn Template>, Invalid> {
@@ -88,10 +86,9 @@ pub(crate) fn template(task: &Task, cpu: &Cpu) -> Result<Box<dyn Template>, Inva
 
 fn of_one_width(task: &Task, cpu: &Cpu) -> Result<Box<dyn Template>, Invalid> {
     let as_typed = task.operands().all(|(value, operand)| operand.storage == task.graph.ty(value).dtype);
-    let stores_sums =
-        task.anchor().is_some_and(|anchor| anchor.is_integer_contraction() && anchor.output() == task.result());
+
     require(as_typed, "a CPU's tensors are stored as their own types")?;
-    require(stores_sums || steps::HELD_EXACTLY.contains(&task.output.storage), "no kernel stores this type")?;
+    require(stores_sums(task) || steps::HELD_EXACTLY.contains(&task.output.storage), "no kernel stores this type")?;
     if task.is_chain() {
         return Ok(Box::new(chain::Chain::new(task, cpu)?));
     }
@@ -102,15 +99,11 @@ fn of_one_width(task: &Task, cpu: &Cpu) -> Result<Box<dyn Template>, Invalid> {
         Op::Reduce(_) | Op::Softmax(_) | Op::Norm(_) => Box::new(reduce::Reduction::new(task, anchor, cpu)),
         Op::Attention(op) => Box::new(attention::Attention::new(task, anchor, op, cpu)?),
         Op::Pool(_) => Box::new(window::Window::new(task, anchor, cpu)),
-        _ if is_depthwise(&task.graph, anchor) => Box::new(window::Window::new(task, anchor, cpu)),
-        _ => match thin::Thin::new(task, anchor, cpu) {
+        Op::Conv(_) if is_depthwise(&task.graph, anchor) => Box::new(window::Window::new(task, anchor, cpu)),
+        Op::Conv(_) | Op::MatMul(_) => match thin::Thin::new(task, anchor, cpu) {
             Some(thin) => Box::new(thin),
             None => Box::new(contraction::Contraction::new(task, anchor, cpu)),
         },
+        _ => unreachable!("refused by supports"),
     })
-}
-
-/// CPUs compute in fp32, so a lower precision only halves the bytes of packed weights.
-fn weight_precision(task: &Task) -> Precision {
-    if task.precision == Precision::Tf32 { Precision::Fp32 } else { task.precision }
 }

@@ -6,10 +6,12 @@ use rtvm_kir::BinaryOp::{self, Add, Div, Max, Mul, Sub};
 use rtvm_kir::{Builder, Cpu, Expr, Index, Mask, Scalar, Type, UnaryOp, Var};
 
 use super::cost;
-use crate::fused::{Expression, Fused, collapse, combination, identity};
+use crate::fused::{Expression, Fused};
+use crate::knob::{knobs, piece_sizes};
 use crate::lowered::Arguments;
-use crate::space::{Invalid, Template, piece_sizes};
-use crate::view::{Axis, Place, Reaxis};
+use crate::reduction::{self, identity};
+use crate::template::{Invalid, Template};
+use crate::view::{Axis, Place};
 use crate::{Estimate, Knob, Lowered};
 
 /// A longer loop is cut into stretches with totals of their own, so that rounding errors grow slowly.
@@ -25,24 +27,18 @@ pub struct Reduction {
     axis: usize,
 }
 
+knobs! {
+    struct Setting {
+        /// Of a group.
+        vectors: usize,
+        item_groups: usize,
+    }
+}
+
 impl Reduction {
     pub fn new(task: &Task, anchor: &Node, cpu: &Cpu) -> Reduction {
         let (mut input, mut output) = (Expression::of(task, anchor.inputs[0]), Expression::epilogue(task));
-        let axes = match &anchor.op {
-            Op::Reduce(reduce) => reduce.axes.clone(),
-            Op::Softmax(softmax) => vec![softmax.axis],
-            Op::Norm(norm) => (norm.axis..input.shape.len()).collect(),
-            _ => unreachable!("chosen for reductions alone"),
-        };
-        if output.shape.len() < input.shape.len() {
-            axes.iter().for_each(|&axis| output.reaxis(Reaxis::Insert(axis)));
-        }
-        let left = collapse(&mut [&mut input, &mut output], |a, b| axes.contains(&a) == axes.contains(&b));
-        let mut reduced: Vec<bool> = left.iter().map(|axis| axes.contains(axis)).collect();
-        if reduced.is_empty() {
-            [&mut input, &mut output].into_iter().for_each(|expression| expression.reaxis(Reaxis::Insert(0)));
-            reduced.push(false);
-        }
+        let reduced = reduction::align(&anchor.op, &mut input, &mut output);
         let is_contiguous = |axis: &Axis| matches!(axis, Axis::Blocked { .. } | Axis::Strided(1));
         let contiguous = input.all_axes().next().and_then(|axes| axes.iter().position(is_contiguous));
         let axis = contiguous.unwrap_or(reduced.len() - 1);
@@ -64,13 +60,8 @@ impl Reduction {
 
     /// The elements of one total.
     fn count(&self) -> f32 {
-        self.input
-            .shape
-            .iter()
-            .zip(&self.reduced)
-            .filter(|(_, reduced)| **reduced)
-            .map(|(extent, _)| extent)
-            .product::<usize>() as f32
+        let reduced = self.input.shape.iter().zip(&self.reduced).filter(|(_, reduced)| **reduced);
+        reduced.map(|(extent, _)| extent).product::<usize>() as f32
     }
 }
 
@@ -89,16 +80,19 @@ impl Template for Reduction {
 
     fn knobs(&self) -> Vec<Knob> {
         let most = self.input.shape[self.axis].div_ceil(self.cpu.lanes);
-        let vectors = Knob::new("vectors", [1, 2, 4].into_iter().filter(|&vectors| vectors <= most));
-        vec![vectors, Knob::new("item_groups", piece_sizes(self.groups(1).iter().product()))]
+        let choices = Choices {
+            vectors: [1, 2, 4].into_iter().filter(|&vectors| vectors <= most).collect(),
+            item_groups: piece_sizes(self.groups(1).iter().product()).collect(),
+        };
+        choices.knobs()
     }
 
     fn starts(&self) -> Vec<Vec<usize>> {
-        vec![vec![4, 1]]
+        vec![Setting { vectors: 4, item_groups: 1 }.numbers()]
     }
 
     fn estimate(&self, setting: &[usize]) -> Result<Estimate, Invalid> {
-        let (cpu, &[vectors, item_groups]) = (&self.cpu, setting) else { unreachable!("there are two knobs") };
+        let (Setting { vectors, item_groups }, cpu) = (Setting::of(setting), &self.cpu);
         let groups: usize = self.groups(vectors).iter().product();
         let [loads, stores] =
             [&self.input, &self.output].map(|side| side.shape.iter().product::<usize>().div_ceil(cpu.lanes) as f64);
@@ -114,7 +108,7 @@ impl Template for Reduction {
     }
 
     fn build(&self, task: &Task, setting: &[usize]) -> Lowered {
-        let &[vectors, item_groups] = setting else { unreachable!("there are two knobs") };
+        let Setting { vectors, item_groups } = Setting::of(setting);
         let groups = self.groups(vectors);
         let count: usize = groups.iter().product();
         let mut arguments = Arguments::new(task);
@@ -153,9 +147,8 @@ impl Group<'_> {
         let mean = |b: &mut Builder, total| b.with_constant(Div, total, count);
         match self.reduction.op {
             Op::Reduce(ref reduce) => {
-                let (op, _) = combination(reduce.op);
-                let totals = self
-                    .totals(b, op, itself, |b, total| if reduce.op == ReduceOp::Mean { mean(b, total) } else { total });
+                let finish = |b: &mut Builder, total| if reduce.op == ReduceOp::Mean { mean(b, total) } else { total };
+                let totals = self.totals(b, reduction::step(reduce.op), itself, finish);
                 let extent = self.reduction.output.shape[self.reduction.axis];
                 self.each_vector(b, &self.start, extent, |b, place, at| self.output.finish(b, place, Some(totals[at])));
             }

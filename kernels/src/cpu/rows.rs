@@ -6,31 +6,7 @@ use std::ops::Range;
 use rtvm_ir::WindowAxis;
 use rtvm_kir::{Builder, Index};
 
-/// A window that takes each of `extent` positions alone.
-pub fn pointwise(extent: usize) -> WindowAxis {
-    WindowAxis { input: extent, output: extent, kernel: 1, stride: 1, dilation: 1, pad_begin: 0, pad_end: 0 }
-}
-
-/// The input position that a tap of an output reads.
-pub fn source(axis: &WindowAxis, output: &Index, tap: &Index) -> Index {
-    output * axis.stride + tap * axis.dilation - axis.pad_begin
-}
-
-/// The input positions that so many consecutive outputs span, padding included.
-pub fn span(axis: &WindowAxis, outputs: usize) -> usize {
-    (outputs - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1
-}
-
-/// The taps of an output that read positions in `from..to`.
-pub fn taps_within(b: &mut Builder, axis: &WindowAxis, output: &Index, from: i64, to: i64) -> (Index, Index) {
-    let first = source(axis, output, &0.into());
-    let mut taps_before = |position: i64| {
-        let distance = b.greatest(Index::from(position) - &first, 0);
-        let taps = b.quotient(&(distance + (axis.dilation - 1)), axis.dilation);
-        b.least(taps, axis.kernel)
-    };
-    (taps_before(from), taps_before(to))
-}
+use crate::sliding::{source, span};
 
 /// Loops over the taps of the outer axes that are inside the input; `write` gets the taps and what they read.
 pub fn for_each_outer_tap(
@@ -53,7 +29,7 @@ pub fn for_each_in(b: &mut Builder, ranges: &[(Index, Index)], write: &mut dyn F
 }
 
 /// The taps inside the input, summed over the axis's outputs.
-pub fn taps_inside(axis: &WindowAxis) -> usize {
+pub fn count_taps_inside(axis: &WindowAxis) -> usize {
     (0..axis.kernel).map(|tap| pixels_inside(axis, 0, axis.output, tap).len()).sum()
 }
 

@@ -4,14 +4,15 @@
 use rtvm_ir::{Node, Op, Task, WindowAxis};
 use rtvm_kir::{BinaryOp, Builder, Cpu, Expr, Scalar, Type, Var};
 
+use super::cost;
 use super::rows::{self, Row};
-use super::{cost, weight_precision};
 use crate::fused::Expression;
+use crate::knob::{knobs, piece_sizes};
 use crate::lowered::Arguments;
-use crate::packing::SourceAxis;
-use crate::space::{Invalid, Template, piece_sizes, require};
+use crate::packing::{CHANNEL, FILTER, SourceAxis, TAP, precision_without_tf32};
+use crate::template::{Invalid, Template, require};
 use crate::view::{Axis, Place, Reaxis};
-use crate::{Estimate, Knob, Lowered, Packing, Role};
+use crate::{Estimate, Knob, Lowered, Packing, Role, sliding};
 
 /// With fewer steps than this for each sum, adding up its lanes costs more than idle lanes would.
 const FEWEST_STEPS: usize = 12;
@@ -26,6 +27,16 @@ pub struct Thin {
     /// The task's input that holds the weights.
     weights: usize,
     axes: Vec<WindowAxis>,
+}
+
+knobs! {
+    struct Setting {
+        /// The outputs of a register tile.
+        pixels: usize,
+        /// What a work item takes.
+        item_rows: usize,
+        item_tiles: usize,
+    }
 }
 
 impl Thin {
@@ -44,9 +55,9 @@ impl Thin {
             Axis::Blocked { block, .. } => block.is_multiple_of(cpu.lanes),
             Axis::Strided(stride) => stride <= 1,
         };
-        let mut axes = conv.window.axes(&input.shape[2..], &shape[2..], &output.shape[2..]);
+        let mut axes = sliding::axes(&task.graph, anchor);
         if axes.len() == 1 {
-            axes.insert(0, rows::pointwise(1));
+            axes.insert(0, sliding::pointwise(1));
             [&mut input, &mut output].into_iter().for_each(|tensor| tensor.reaxis(Reaxis::Insert(2)));
         }
         // A prologue is repeated for each row of taps.
@@ -85,21 +96,20 @@ impl Template for Thin {
 
     fn knobs(&self) -> Vec<Knob> {
         let [rows, pixels] = self.last_axes().map(|axis| axis.output);
-        vec![
-            Knob::new("pixels", Row::widths(pixels, self.cpu.lanes)),
-            Knob::new("item_rows", piece_sizes(rows)),
-            Knob::new("item_tiles", piece_sizes(pixels)),
-        ]
+        let choices = Choices {
+            pixels: Row::widths(pixels, self.cpu.lanes).collect(),
+            item_rows: piece_sizes(rows).collect(),
+            item_tiles: piece_sizes(pixels).collect(),
+        };
+        choices.knobs()
     }
 
     fn starts(&self) -> Vec<Vec<usize>> {
-        vec![vec![1, 4, 256]]
+        vec![Setting { pixels: 1, item_rows: 4, item_tiles: 256 }.numbers()]
     }
 
     fn estimate(&self, setting: &[usize]) -> Result<Estimate, Invalid> {
-        let (&[pixels, item_rows, item_tiles], cpu) = (setting, &self.cpu) else {
-            unreachable!("there are three knobs")
-        };
+        let (Setting { pixels, item_rows, item_tiles }, cpu) = (Setting::of(setting), &self.cpu);
         let (sums, row) = (pixels * self.filters(), Row::new(self.last_axes()[1], pixels));
         require(
             pixels == 1 || sums + self.filters() + 1 < cpu.vector_registers,
@@ -117,17 +127,17 @@ impl Template for Thin {
     }
 
     fn build(&self, task: &Task, setting: &[usize]) -> Lowered {
-        let &[pixels, item_rows, item_tiles] = setting else { unreachable!("there are three knobs") };
+        let Setting { pixels, item_rows, item_tiles } = Setting::of(setting);
         let (lanes, channels, filters, taps) = (self.cpu.lanes, self.input.shape[1], self.filters(), self.taps());
         let ([down, axis], ty) = (self.last_axes(), Type::f32(lanes));
         let (row, outer) = (Row::new(axis, pixels), &self.axes[..self.axes.len() - 1]);
         let grid = self.grid(&row, item_rows, item_tiles);
         let mut arguments = Arguments::new(task);
-        let mut b = Builder::new("thin_conv", grid.iter().product(), 1);
+        let mut b = Builder::new(self.kernel_name(), grid.iter().product(), 1);
         let packing = Packing::new(
             &SourceAxis::of_weights(filters, channels, taps),
-            &[(channels / lanes, 1, lanes), (taps, 2, 1), (filters, 0, 1), (lanes, 1, 1)],
-            weight_precision(task),
+            &[(channels / lanes, CHANNEL, lanes), (taps, TAP, 1), (filters, FILTER, 1), (lanes, CHANNEL, 1)],
+            precision_without_tf32(task),
         );
         let weights = arguments.buffer(&mut b, Role::Packed { input: self.weights, packing });
         let (input, output) = (self.input.bind(&mut b, &mut arguments), self.output.bind(&mut b, &mut arguments));
@@ -141,9 +151,7 @@ impl Template for Thin {
         let tiles = rows::piece(&mut b, tile_piece, item_tiles, row.tiles);
         b.for_range(first_row, end_row, |b, at| {
             let outputs = [planes, &[at]].concat();
-            let inside =
-                outer.iter().zip(&outputs).map(|(axis, at)| rows::taps_within(b, axis, at, 0, axis.input as i64));
-            let inside: Vec<_> = inside.collect();
+            let inside = sliding::taps_inside(b, outer, &outputs);
             row.for_each_tile(b, &tiles, |b, stretch, _, first| {
                 let sums: Vec<Var> = (0..stretch.width * filters).map(|_| b.constant(ty, 0.0)).collect();
                 b.repeat(channels / lanes, |b, vector| {
@@ -159,7 +167,7 @@ impl Template for Thin {
                                 let held: Vec<Var> =
                                     (0..filters).map(|at| b.load(ty, weights.at((&start + at) * lanes))).collect();
                                 for pixel in pixels.clone() {
-                                    let column = rows::source(axis, &(&first + pixel), &tap);
+                                    let column = sliding::source(axis, &(&first + pixel), &tap);
                                     let at = [&[image.clone(), &vector * lanes], read, &[column]].concat();
                                     let value = input.load(b, &Place::until(at, 1, lanes, channels));
                                     for (&sum, &weight) in sums[pixel * filters..].iter().zip(&held) {

@@ -1,38 +1,35 @@
 //! Windows that keep channels apart: pooling and depthwise convolution. Vectors lie along the channels.
 
 use itertools::Itertools;
-use rtvm_ir::{Node, Op, PoolKind, Precision, Task, WindowAxis};
+use rtvm_ir::{Node, Task, WindowAxis};
 use rtvm_kir::{BinaryOp, BufferId, Builder, Cpu, Expr, Index, Type, Var};
 
 use super::rows::{self, Row, Stretch};
-use super::{INTERLEAVED, channel_block, cost, weight_precision};
+use super::{INTERLEAVED, channel_block, cost, interleaved};
 use crate::fused::{Expression, Fused};
+use crate::knob::{knobs, piece_sizes, switch};
 use crate::lowered::Arguments;
-use crate::packing::SourceAxis;
-use crate::space::{Invalid, Template, piece_sizes, require};
+use crate::packing::{SourceAxis, precision_without_tf32};
+use crate::sliding::{self, Combination};
+use crate::template::{Invalid, Template, require};
 use crate::view::{Axis, Place, Reaxis};
 use crate::{Estimate, Knob, Lowered, Packing, Role};
 
 /// The most taps of a row whose weights are held in registers together.
 const TAP_GROUP: usize = 7;
 
-enum Kind {
-    Max,
-    Average {
-        count_padding: bool,
-    },
-    /// Its weights as `[channel, 1, taps..]`, and the constant input that they are, if so.
-    Depthwise {
-        weights: Expression,
-        constant: Option<usize>,
-        precision: Precision,
-    },
+/// A depthwise convolution's, as `[channel, 1, taps..]`.
+struct Filters {
+    weights: Expression,
+    /// The task's input that they are, if they can be packed before the first run.
+    constant: Option<usize>,
 }
 
 /// The loop nest is `[image, channel, outer.., row, pixel]`; a window of one axis is given a row.
 pub struct Window {
     cpu: Cpu,
-    kind: Kind,
+    combination: Combination,
+    filters: Option<Filters>,
     input: Expression,
     output: Expression,
     axes: Vec<WindowAxis>,
@@ -40,48 +37,38 @@ pub struct Window {
     block: usize,
 }
 
-#[derive(Clone, Copy)]
-struct Setting {
-    pixels: usize,
-    item_rows: usize,
-    item_blocks: usize,
-    rows_first: bool,
-}
-
-impl Setting {
-    fn of(setting: &[usize]) -> Setting {
-        let &[pixels, item_rows, item_blocks, rows_first] = setting else { unreachable!("there are four knobs") };
-        Setting { pixels, item_rows, item_blocks, rows_first: rows_first == 1 }
+knobs! {
+    struct Setting {
+        /// The outputs of a register tile.
+        pixels: usize,
+        /// What a work item takes.
+        item_rows: usize,
+        item_blocks: usize,
+        /// Whether consecutive work items share rows, or else channels.
+        rows_first: bool,
     }
 }
 
 impl Window {
     pub fn new(task: &Task, anchor: &Node, cpu: &Cpu) -> Window {
         let (mut input, mut output) = (Expression::of(task, anchor.inputs[0]), Expression::epilogue(task));
-        let (mut kind, window, kernel) = match &anchor.op {
-            Op::Pool(pool) if pool.kind == PoolKind::Max => (Kind::Max, &pool.window, pool.kernel.clone()),
-            Op::Pool(pool) => {
-                (Kind::Average { count_padding: pool.count_include_pad }, &pool.window, pool.kernel.clone())
-            }
-            Op::Conv(conv) => {
-                let weights = Expression::of(task, anchor.inputs[1]);
-                let (kernel, constant) = (weights.shape[2..].to_vec(), weights.as_constant(task));
-                (Kind::Depthwise { weights, constant, precision: weight_precision(task) }, &conv.window, kernel)
-            }
-            _ => unreachable!("chosen for windows alone"),
-        };
-        let mut axes = window.axes(&input.shape[2..], &kernel, &output.shape[2..]);
+        let combination = Combination::of(&anchor.op);
+        let mut weights = anchor.inputs.get(1).map(|&weights| Expression::of(task, weights));
+        let mut axes = sliding::axes(&task.graph, anchor);
         if axes.len() == 1 {
-            axes.insert(0, rows::pointwise(1));
-            let weights = if let Kind::Depthwise { weights, .. } = &mut kind { Some(weights) } else { None };
-            [&mut input, &mut output].into_iter().chain(weights).for_each(|tensor| tensor.reaxis(Reaxis::Insert(2)));
+            axes.insert(0, sliding::pointwise(1));
+            [&mut input, &mut output]
+                .into_iter()
+                .chain(&mut weights)
+                .for_each(|tensor| tensor.reaxis(Reaxis::Insert(2)));
         }
+        let filters = weights.map(|weights| Filters { constant: weights.as_constant(task), weights });
         let block = match input.all_axes().next().map(|axes| axes[1]) {
             Some(Axis::Blocked { block, .. }) if block <= 4 * cpu.lanes => block.next_multiple_of(cpu.lanes),
             Some(Axis::Blocked { .. } | Axis::Strided(1)) => channel_block(cpu, input.shape[1]),
             _ => cpu.lanes,
         };
-        Window { cpu: cpu.clone(), kind, input, output, axes, block }
+        Window { cpu: cpu.clone(), combination, filters, input, output, axes, block }
     }
 
     fn pixel_axis(&self) -> &WindowAxis {
@@ -114,7 +101,7 @@ impl Window {
 
 impl Template for Window {
     fn name(&self) -> &'static str {
-        if matches!(self.kind, Kind::Depthwise { .. }) { "cpu_depthwise" } else { "cpu_pool" }
+        if self.filters.is_some() { "cpu_depthwise" } else { "cpu_pool" }
     }
 
     fn version(&self) -> u32 {
@@ -122,29 +109,34 @@ impl Template for Window {
     }
 
     fn knobs(&self) -> Vec<Knob> {
-        vec![
-            Knob::new("pixels", Row::widths(self.pixel_axis().output, self.cpu.vector_registers - 4)),
-            Knob::new("item_rows", piece_sizes(self.rows())),
-            Knob::new("item_blocks", piece_sizes(self.blocks())),
-            Knob::new("rows_first", [0, 1]),
-        ]
+        let choices = Choices {
+            pixels: Row::widths(self.pixel_axis().output, self.cpu.vector_registers - 4).collect(),
+            item_rows: piece_sizes(self.rows()).collect(),
+            item_blocks: piece_sizes(self.blocks()).collect(),
+            rows_first: switch(true),
+        };
+        choices.knobs()
     }
 
     fn starts(&self) -> Vec<Vec<usize>> {
-        vec![vec![1, self.rows(), 1, 0], vec![1, 4, self.blocks(), 1]]
+        let starts = [
+            Setting { pixels: 1, item_rows: self.rows(), item_blocks: 1, rows_first: false },
+            Setting { pixels: 1, item_rows: 4, item_blocks: self.blocks(), rows_first: true },
+        ];
+        starts.map(Setting::numbers).into()
     }
 
     fn estimate(&self, setting: &[usize]) -> Result<Estimate, Invalid> {
         let (cpu, setting, axis) = (&self.cpu, Setting::of(setting), self.pixel_axis());
-        let held = if matches!(self.kind, Kind::Depthwise { .. }) { axis.kernel.min(TAP_GROUP) } else { 1 };
+        let held = if self.filters.is_some() { axis.kernel.min(TAP_GROUP) } else { 1 };
         let held = if self.output.is_long() { held.max(2 * INTERLEAVED) } else { held };
         let fits = setting.pixels == 1 || setting.pixels + held < cpu.vector_registers;
         require(fits, "the tile does not fit the registers")?;
         let tiles = axis.output.div_ceil(setting.pixels);
         let width = axis.output as f64 / tiles as f64;
         let loads =
-            (rows::span(axis, setting.pixels).min(setting.pixels * axis.kernel) * self.input.cost + held) as f64;
-        let combines = width * axis.kernel as f64 * if matches!(self.kind, Kind::Max) { 2.0 } else { 1.0 };
+            (sliding::span(axis, setting.pixels).min(setting.pixels * axis.kernel) * self.input.cost + held) as f64;
+        let combines = width * axis.kernel as f64 * if self.combination == Combination::Max { 2.0 } else { 1.0 };
         let tap_row = (loads / cpu.loads_per_cycle as f64)
             .max(combines / cpu.fmas_per_cycle as f64)
             .max((axis.kernel * cpu.fma_latency) as f64 * 0.7);
@@ -169,17 +161,17 @@ impl Template for Window {
         let (setting, lanes, channels) = (Setting::of(setting), self.cpu.lanes, self.output.shape[1]);
         let grid = self.grid(setting);
         let mut arguments = Arguments::new(task);
-        let mut b = Builder::new(&self.name()["cpu_".len()..], grid.iter().product(), 1);
-        let weights = match self.kind {
-            Kind::Depthwise { constant: Some(input), precision, .. } => {
+        let mut b = Builder::new(self.kernel_name(), grid.iter().product(), 1);
+        let weights = match self.filters {
+            Some(Filters { constant: Some(input), .. }) => {
                 let taps = self.taps();
                 let source = [SourceAxis { extent: channels, stride: taps }, SourceAxis { extent: taps, stride: 1 }];
                 let axes = [(channels.div_ceil(lanes), 0, lanes), (taps, 1, 1), (lanes, 0, 1)];
-                let packing = Packing::new(&source, &axes, precision);
+                let packing = Packing::new(&source, &axes, precision_without_tf32(task));
                 Weights::Packed(arguments.buffer(&mut b, Role::Packed { input, packing }))
             }
-            Kind::Depthwise { ref weights, .. } => Weights::Plain(weights.bind(&mut b, &mut arguments).into()),
-            _ => Weights::None,
+            Some(Filters { ref weights, .. }) => Weights::Plain(weights.bind(&mut b, &mut arguments).into()),
+            None => Weights::None,
         };
         let (input, output) = (self.input.bind(&mut b, &mut arguments), self.output.bind(&mut b, &mut arguments));
         let row = Row::new(self.pixel_axis(), setting.pixels);
@@ -227,10 +219,9 @@ impl Writer<'_> {
     fn row(&self, b: &mut Builder, image: &Index, channel: &Index, outputs: &[Index]) {
         let (window, axis) = (self.window, self.window.pixel_axis());
         let outer = window.outer_axes();
-        let inside = outer.iter().zip(outputs).map(|(axis, at)| rows::taps_within(b, axis, at, 0, axis.input as i64));
-        let inside: Vec<_> = inside.collect();
+        let inside = sliding::taps_inside(b, outer, outputs);
         let outer_count = self.outer_count(b, outputs);
-        let identity = if matches!(window.kind, Kind::Max) { f32::NEG_INFINITY } else { 0.0 };
+        let identity = window.combination.identity();
         self.row.for_each_tile(b, &(0.into(), self.row.tiles.into()), |b, stretch, _, first| {
             let totals: Vec<Var> = (0..stretch.width).map(|_| b.constant(self.ty, identity)).collect();
             rows::for_each_outer_tap(b, outer, &inside, outputs, |b, outer_taps, read| {
@@ -242,9 +233,10 @@ impl Writer<'_> {
                         pixels.clone().map(move |pixel| (pixel * axis.stride + tap * axis.dilation, tap, pixel))
                     });
                     for (column, uses) in &uses.sorted().chunk_by(|(column, ..)| *column) {
-                        let place = self.place(image, channel, read, rows::source(axis, &first, &first_tap) + column);
+                        let place =
+                            self.place(image, channel, read, sliding::source(axis, &first, &first_tap) + column);
                         let value = self.input.load(b, &place);
-                        uses.for_each(|(_, tap, pixel)| self.combine(b, totals[pixel], value, weights[tap]));
+                        uses.for_each(|(_, tap, pixel)| window.combination.take(b, totals[pixel], value, weights[tap]));
                     }
                 });
             });
@@ -255,9 +247,7 @@ impl Writer<'_> {
                 }
                 self.output.finish(b, &self.place(image, channel, outputs, &first + pixel), Some(total));
             };
-            for together in
-                &totals.into_iter().enumerate().chunks(if window.output.is_long() { INTERLEAVED } else { 1 })
-            {
+            for together in &totals.into_iter().enumerate().chunks(interleaved(&window.output)) {
                 b.interleave(together, finish);
             }
         });
@@ -278,27 +268,9 @@ impl Writer<'_> {
         }
     }
 
-    fn combine(&self, b: &mut Builder, total: Var, value: Var, weight: Option<Var>) {
-        let op = if matches!(self.window.kind, Kind::Max) { BinaryOp::Max } else { BinaryOp::Add };
-        b.set(total, weight.map_or(Expr::Binary(op, value, total), |weight| Expr::Fma(value, weight, total)));
-    }
-
-    /// The positions along an axis that an average counts.
-    fn counted(&self, axis: &WindowAxis) -> (i64, i64) {
-        match self.window.kind {
-            Kind::Average { count_padding: true } => (-(axis.pad_begin as i64), (axis.input + axis.pad_end) as i64),
-            _ => (0, axis.input as i64),
-        }
-    }
-
     /// For an average, how many taps of the outer axes it counts.
     fn outer_count(&self, b: &mut Builder, outputs: &[Index]) -> Option<Var> {
-        let Kind::Average { .. } = self.window.kind else { return None };
-        let taps = self.window.outer_axes().iter().zip(outputs).map(|(axis, at)| {
-            let (from, to) = self.counted(axis);
-            rows::taps_within(b, axis, at, from, to)
-        });
-        let taps: Vec<_> = taps.collect();
+        let taps = self.window.combination.counted_taps(b, self.window.outer_axes(), outputs)?;
         let (count, one) = (b.constant(self.ty, 0.0), b.constant(self.ty, 1.0));
         rows::for_each_in(b, &taps, &mut |b, _| b.set(count, Expr::Binary(BinaryOp::Add, count, one)));
         Some(count)
@@ -307,8 +279,8 @@ impl Writer<'_> {
     /// How many taps along the row an average counts.
     fn count(&self, stretch: &Stretch, pixel: usize) -> usize {
         let axis = self.window.pixel_axis();
-        let (from, to) = self.counted(axis);
-        let read = |tap: usize| rows::source(axis, &(stretch.first + pixel).into(), &tap.into()).constant();
+        let (from, to) = self.window.combination.counted(axis).expect("asked of an average");
+        let read = |tap: usize| sliding::source(axis, &(stretch.first + pixel).into(), &tap.into()).constant();
         (0..axis.kernel).filter(|&tap| (from..to).contains(&read(tap))).count()
     }
 }

@@ -6,7 +6,7 @@ use rtvm_kir::{Gpu, WARP};
 
 use super::launch::Overlap;
 use crate::Estimate;
-use crate::space::{Invalid, require};
+use crate::template::{Invalid, require};
 
 /// A multiprocessor issues instructions from this many warps at once.
 pub const SCHEDULERS: usize = 4;

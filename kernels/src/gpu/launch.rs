@@ -2,7 +2,7 @@
 
 use rtvm_kir::{Builder, Gpu, Stmt};
 
-use crate::Knob;
+use crate::knob::Value;
 
 /// The values of the knob `overlap`. With `Late` and `Early` a kernel starts while the one before still runs; they
 /// differ in when it lets the next one start.
@@ -13,13 +13,21 @@ pub enum Overlap {
     Early,
 }
 
-impl Overlap {
-    pub fn knob(gpu: &Gpu) -> Knob {
-        Knob::new("overlap", 0..=if gpu.overlaps_launches() { 2 } else { 0 })
+const ALL: [Overlap; 3] = [Overlap::Off, Overlap::Late, Overlap::Early];
+
+impl Value for Overlap {
+    fn of(number: usize) -> Overlap {
+        ALL[number]
     }
 
-    pub fn of(value: usize) -> Overlap {
-        [Overlap::Off, Overlap::Late, Overlap::Early][value]
+    fn number(self) -> usize {
+        self as usize
+    }
+}
+
+impl Overlap {
+    pub fn choices(gpu: &Gpu) -> Vec<Overlap> {
+        if gpu.overlaps_launches() { ALL.into() } else { vec![Overlap::Off] }
     }
 
     /// Goes before the first access to global memory that is not constant.

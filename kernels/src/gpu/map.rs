@@ -7,11 +7,12 @@ use rtvm_kir::{Builder, CHUNK_BYTES, Gpu, WARP};
 use super::cost::{self, Grid, LINE_BYTES, SECTOR_BYTES, Stream};
 use super::launch::Overlap;
 use super::operand::{self, Loads, Operand, Spot, contiguous_axis, most_lanes};
-use super::sweep::{Sweep, powers_of_two, vector_knob};
+use super::sweep::{Sweep, powers_of_two, vector_widths};
 use crate::fused::{Expression, collapse};
+use crate::knob::knobs;
 use crate::lowered::Arguments;
-use crate::space::{Invalid, Template};
-use crate::view::{Axis, Reaxis};
+use crate::template::{Invalid, Template};
+use crate::view::Axis;
 use crate::{Estimate, Knob, Lowered};
 
 /// Where tensors are contiguous along different axes, vectors lie along the outer one, and a warp takes a short run of
@@ -25,20 +26,15 @@ pub struct Map {
     memory_cycles: f64,
 }
 
-#[derive(Clone, Copy)]
-struct Setting {
-    threads: usize,
-    lanes: usize,
-    run: usize,
-    /// The vectors of one thread.
-    repeat: usize,
-    overlap: Overlap,
-}
-
-impl Setting {
-    fn of(setting: &[usize]) -> Setting {
-        let &[threads, lanes, run, repeat, overlap] = setting else { unreachable!("there are five knobs") };
-        Setting { threads, lanes, run, repeat, overlap: Overlap::of(overlap) }
+knobs! {
+    struct Setting {
+        threads: usize,
+        /// The lanes of a vector, and the elements of a run.
+        vector: usize,
+        run: usize,
+        /// The vectors of one thread.
+        repeat: usize,
+        overlap: Overlap,
     }
 }
 
@@ -46,9 +42,7 @@ impl Map {
     pub fn new(task: &Task, gpu: &Gpu) -> Map {
         let mut output = operand::epilogue(task);
         collapse(&mut [&mut output], |_, _| true);
-        if output.shape.is_empty() {
-            output.reaxis(Reaxis::Insert(0));
-        }
+        output.raise_rank(1);
         let size = |input: usize| task.inputs[input].storage.size();
         let is_whole =
             |axes: &[Axis]| axes.iter().zip(&output.shape).all(|(&axis, &n)| n == 1 || axis != Axis::Strided(0));
@@ -65,7 +59,7 @@ impl Map {
     }
 
     fn sweep(&self, setting: Setting) -> Sweep {
-        Sweep::new(&self.output.shape, self.axis, setting.lanes, setting.run)
+        Sweep::new(&self.output.shape, self.axis, setting.vector, setting.run)
     }
 
     fn blocks(&self, setting: Setting) -> usize {
@@ -87,24 +81,23 @@ impl Template for Map {
         let transposes = self.streams.iter().any(|stream| stream.0 != Some(self.axis))
             || self.output.all_axes().any(|axes| matches!(axes[self.axis], Axis::Blocked { .. }));
         let short_runs = powers_of_two(1, extent.min(2 * WARP)).filter(|_| transposes);
-        vec![
-            Knob::new("threads", powers_of_two(64, 512)),
-            vector_knob(
-                most_lanes(&self.output, self.axis),
-                self.streams.iter().map(|stream| stream.1).min().unwrap_or(1),
-            ),
-            Knob::new("run", short_runs.chain([extent])),
-            Knob::new("repeat", [1, 2, 4]),
-            Overlap::knob(&self.gpu),
-        ]
+        let narrowest = self.streams.iter().map(|stream| stream.1).min().unwrap_or(1);
+        let choices = Choices {
+            threads: powers_of_two(64, 512).collect(),
+            vector: vector_widths(most_lanes(&self.output, self.axis), narrowest),
+            run: short_runs.chain([extent]).collect(),
+            repeat: vec![1, 2, 4],
+            overlap: Overlap::choices(&self.gpu),
+        };
+        choices.knobs()
     }
 
     fn starts(&self) -> Vec<Vec<usize>> {
-        vec![vec![128, 4, 16, 1, 2]]
+        vec![Setting { threads: 128, vector: 4, run: 16, repeat: 1, overlap: Overlap::Early }.numbers()]
     }
 
     fn estimate(&self, setting: &[usize]) -> Result<Estimate, Invalid> {
-        let setting @ Setting { threads, lanes, run, repeat, overlap } = Setting::of(setting);
+        let setting @ Setting { threads, vector: lanes, run, repeat, overlap } = Setting::of(setting);
         let (mut accesses, mut near_bytes, mut far_bytes) = (0, 0.0, 0.0);
         for &(axis, size) in &self.streams {
             let is_along = axis == Some(self.axis);
@@ -135,7 +128,7 @@ impl Template for Map {
     }
 
     fn build(&self, task: &Task, setting: &[usize]) -> Lowered {
-        let setting @ Setting { threads, lanes, repeat, overlap, .. } = Setting::of(setting);
+        let setting @ Setting { threads, vector: lanes, repeat, overlap, .. } = Setting::of(setting);
         let (sweep, mut arguments) = (self.sweep(setting), Arguments::new(task));
         let mut builder = Builder::new("elementwise", self.blocks(setting), threads);
         let b = &mut builder;

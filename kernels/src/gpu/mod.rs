@@ -15,12 +15,11 @@ mod window;
 use rtvm_ir::{DType, Graph, Layout, Node, Op, Task};
 use rtvm_kir::Gpu;
 
-use crate::cpu::{self, is_depthwise};
-use crate::space::{Invalid, Template, require};
+use crate::operators::{self, is_depthwise, stores_sums};
+use crate::template::{Invalid, Template, require};
 
-/// The operators that a CPU has templates for, but for the widest attention.
 pub(crate) fn supports(gpu: &Gpu, graph: &Graph, node: &Node) -> Result<(), String> {
-    cpu::supports(graph, node)?;
+    operators::supports(graph, node)?;
     if let Op::Attention(_) = node.op { attention::supports(gpu, graph, node) } else { Ok(()) }
 }
 
@@ -33,9 +32,11 @@ pub(crate) fn preferred_layout(graph: &Graph, node: &Node) -> Layout {
 }
 
 pub(crate) fn template(task: &Task, gpu: &Gpu) -> Result<Box<dyn Template>, Invalid> {
-    let stores_sums =
-        task.anchor().is_some_and(|anchor| anchor.is_integer_contraction() && anchor.output() == task.result());
-    require(stores_sums || !matches!(task.output.storage, DType::I32 | DType::I64), "no kernel stores this type")?;
+    require(
+        stores_sums(task) || !matches!(task.output.storage, DType::I32 | DType::I64),
+        "no kernel stores this type",
+    )?;
+    require(!task.is_chain(), "a GPU has no chains")?;
     let Some(anchor) = task.anchor().filter(|anchor| !matches!(anchor.op, Op::Gather(_))) else {
         return Ok(Box::new(map::Map::new(task, gpu)));
     };
@@ -43,7 +44,8 @@ pub(crate) fn template(task: &Task, gpu: &Gpu) -> Result<Box<dyn Template>, Inva
         Op::Reduce(_) | Op::Softmax(_) | Op::Norm(_) => Box::new(reduce::Reduction::new(task, anchor, gpu)),
         &Op::Attention(op) => Box::new(attention::Attention::new(task, anchor, op, gpu)),
         Op::Pool(_) => Box::new(window::Window::new(task, anchor, gpu)),
-        _ if is_depthwise(&task.graph, anchor) => Box::new(window::Window::new(task, anchor, gpu)),
-        _ => contraction::offered(task, contraction::Contraction::new(task, anchor, gpu)),
+        Op::Conv(_) if is_depthwise(&task.graph, anchor) => Box::new(window::Window::new(task, anchor, gpu)),
+        Op::Conv(_) | Op::MatMul(_) => contraction::offered(task, contraction::Contraction::new(task, anchor, gpu)),
+        _ => unreachable!("refused by supports"),
     })
 }

@@ -8,7 +8,7 @@ use super::packed::Packed;
 use crate::Role;
 use crate::fused::{Expression, Fused};
 use crate::lowered::Arguments;
-use crate::view::{Axis, Place, Reaxis, View};
+use crate::view::{Axis, Place, View};
 
 /// The expression of a value that an anchor reads.
 pub fn expression(task: &Task, value: ValueId) -> Expression {
@@ -32,7 +32,7 @@ fn unblocked(mut expression: Expression) -> Expression {
 
 /// Gives a stack of matrices this rank and these leading extents. Where it is broadcast, its stride is zero.
 pub fn broadcast(matrices: &mut Expression, rank: usize, leading: &[usize]) {
-    (matrices.shape.len()..rank).for_each(|_| matrices.reaxis(Reaxis::Insert(0)));
+    matrices.raise_rank(rank);
     matrices.shape[..leading.len()].copy_from_slice(leading);
 }
 
@@ -54,8 +54,7 @@ pub fn lanes_dividing(numbers: impl IntoIterator<Item = usize>) -> usize {
 
 /// The most lanes of a vector along this axis.
 pub fn most_lanes(expression: &Expression, axis: usize) -> usize {
-    let block = |axes: &Vec<Axis>| if let Axis::Blocked { block, .. } = axes[axis] { Some(block) } else { None };
-    lanes_dividing(expression.all_axes().filter_map(block).chain([expression.shape[axis]]))
+    lanes_dividing(expression.all_axes().filter_map(|axes| axes[axis].block()).chain([expression.shape[axis]]))
 }
 
 /// A vector's place, which may be outside the tensor. Its coordinate along `axis` is a multiple of `lanes`.

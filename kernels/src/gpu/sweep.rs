@@ -2,8 +2,6 @@
 
 use rtvm_kir::{Builder, CHUNK_BYTES, Index};
 
-use crate::Knob;
-
 /// The coordinates of a row-major position. One past the end gives a coordinate past its extent.
 pub fn spread(b: &mut Builder, position: &Index, extents: &[usize]) -> Vec<Index> {
     let outermost = extents.iter().position(|&extent| extent > 1).unwrap_or(extents.len().saturating_sub(1));
@@ -16,8 +14,8 @@ pub fn powers_of_two(least: usize, most: usize) -> impl Iterator<Item = usize> {
 
 /// No wider than one access, since each of several would use only a part of every sector. Bytes count as
 /// two, for they are computed on in whole registers.
-pub fn vector_knob(most_lanes: usize, element_bytes: usize) -> Knob {
-    Knob::new("vector", powers_of_two(1, most_lanes.min(CHUNK_BYTES / element_bytes.max(2))))
+pub fn vector_widths(most_lanes: usize, element_bytes: usize) -> Vec<usize> {
+    powers_of_two(1, most_lanes.min(CHUNK_BYTES / element_bytes.max(2))).collect()
 }
 
 /// Vectors of `lanes` along `axis`, in the order `[axes before.., runs, axes after.., vectors of a run]`.

@@ -1,32 +1,37 @@
 //! Windows that keep channels apart: pooling and depthwise convolution. A thread computes one vector of channels at a
 //! few outputs of a row, and loads each input that they share once.
 
-use rtvm_ir::{Node, Op, PoolKind, Precision, Task, WindowAxis};
+use itertools::izip;
+use rtvm_ir::{Node, Task, WindowAxis};
 use rtvm_kir::{BinaryOp, Builder, CHUNK_BYTES, Expr, Gpu, Index, Type, Var};
 
 use super::cost::{self, Grid, Stream};
 use super::launch::Overlap;
 use super::operand::{self, Loads, Operand, Spot, main_axis, most_lanes};
 use super::packed::Packed;
-use super::sweep::{Sweep, powers_of_two, vector_knob};
+use super::sweep::{Sweep, powers_of_two, vector_widths};
 use crate::fused::Expression;
+use crate::knob::knobs;
 use crate::lowered::Arguments;
-use crate::space::{Invalid, Template};
+use crate::packing::precision_without_tf32;
+use crate::sliding::{self, Combination};
+use crate::template::{Invalid, Template};
 use crate::{Estimate, Knob, Lowered};
 
 /// The most taps that are written out. Outer axes with more become loops.
 const UNROLLED_TAPS: usize = 25;
 const CHANNEL: usize = 1;
 
-enum Kind {
-    Max,
-    Average { count_padding: bool },
-    Depthwise { weights: Box<Expression>, packed: Option<Packed> },
+/// A depthwise convolution's weights.
+enum Weights {
+    Packed(Packed),
+    Plain(Expression),
 }
 
 pub struct Window {
     gpu: Gpu,
-    kind: Kind,
+    combination: Combination,
+    weights: Option<Weights>,
     input: Expression,
     output: Expression,
     axes: Vec<WindowAxis>,
@@ -36,49 +41,35 @@ pub struct Window {
     memory_cycles: f64,
 }
 
-#[derive(Clone, Copy)]
-struct Setting {
-    threads: usize,
-    lanes: usize,
-    pixels: usize,
-    overlap: Overlap,
-}
-
-impl Setting {
-    fn of(setting: &[usize]) -> Setting {
-        let &[threads, lanes, pixels, overlap] = setting else { unreachable!("there are four knobs") };
-        Setting { threads, lanes, pixels, overlap: Overlap::of(overlap) }
+knobs! {
+    struct Setting {
+        threads: usize,
+        /// The channels and the outputs of one thread.
+        vector: usize,
+        pixels: usize,
+        overlap: Overlap,
     }
 }
 
 impl Window {
     pub fn new(task: &Task, anchor: &Node, gpu: &Gpu) -> Window {
         let (input, output) = (operand::expression(task, anchor.inputs[0]), operand::epilogue(task));
-        let axes =
-            |window: &rtvm_ir::Window, kernel: &[usize]| window.axes(&input.shape[2..], kernel, &output.shape[2..]);
-        let (axes, kind) = match &anchor.op {
-            Op::Pool(pool) => {
-                let average = Kind::Average { count_padding: pool.count_include_pad };
-                (axes(&pool.window, &pool.kernel), if pool.kind == PoolKind::Max { Kind::Max } else { average })
-            }
-            Op::Conv(conv) => {
-                let weights = operand::expression(task, anchor.inputs[1]);
-                let channels_last: Vec<usize> = (1..weights.shape.len()).chain([0]).collect();
-                let precision = if task.precision == Precision::Tf32 { Precision::Fp32 } else { task.precision };
-                let packed = Packed::of(task, &weights, &channels_last, 1, precision);
-                (axes(&conv.window, &weights.shape[2..]), Kind::Depthwise { weights: Box::new(weights), packed })
-            }
-            _ => unreachable!("chosen for windows alone"),
-        };
+        let weights = anchor.inputs.get(1).map(|&weights| {
+            let weights = operand::expression(task, weights);
+            let channels_last: Vec<usize> = (1..weights.shape.len()).chain([0]).collect();
+            let packed = Packed::of(task, &weights, &channels_last, 1, precision_without_tf32(task));
+            packed.map_or(Weights::Plain(weights), Weights::Packed)
+        });
         Window {
             gpu: gpu.clone(),
             channels_first: main_axis(&input) == Some(CHANNEL),
             element_bytes: task.output.storage.size(),
             memory_cycles: cost::memory_cycles(task, gpu),
-            kind,
+            combination: Combination::of(&anchor.op),
+            axes: sliding::axes(&task.graph, anchor),
+            weights,
             input,
             output,
-            axes,
         }
     }
 
@@ -90,7 +81,7 @@ impl Window {
     fn sweep(&self, setting: Setting) -> Sweep {
         let (mut shape, last) = (self.output.shape.clone(), self.axes.len() + 1);
         shape[last] = shape[last].div_ceil(setting.pixels);
-        Sweep::along(&shape, if self.channels_first { CHANNEL } else { last }, setting.lanes)
+        Sweep::along(&shape, if self.channels_first { CHANNEL } else { last }, setting.vector)
     }
 
     /// The taps of the axes from this one on.
@@ -98,31 +89,17 @@ impl Window {
         self.axes[from..].iter().map(|axis| axis.kernel).product()
     }
 
-    fn identity(&self) -> f32 {
-        if matches!(self.kind, Kind::Max) { f32::NEG_INFINITY } else { 0.0 }
-    }
-
     /// For an average, how many taps it counts at an output.
     fn count(&self, b: &mut Builder, ty: Type, output: &[Index]) -> Option<Var> {
-        let Kind::Average { count_padding } = self.kind else { return None };
-        let count = self.axes.iter().zip(&output[2..]).fold(Index::from(1), |count, (axis, at)| {
-            // Measured from the start of the padding.
-            let end = axis.pad_begin + axis.input;
-            let counted = if count_padding { [0, end + axis.pad_end] } else { [axis.pad_begin, end] };
-            let [first, end] = counted.map(|edge| {
-                let distance = b.greatest(Index::from(edge + axis.dilation - 1) - at * axis.stride, 0);
-                let taps = b.quotient(&distance, axis.dilation);
-                b.least(taps, axis.kernel)
-            });
-            b.product(&count, &(end - first))
-        });
+        let taps = self.combination.counted_taps(b, &self.axes, &output[2..])?;
+        let count = taps.into_iter().fold(Index::from(1), |count, (first, end)| b.product(&count, &(end - first)));
         Some(b.define(ty, Expr::FromIndex(count)))
     }
 }
 
 impl Template for Window {
     fn name(&self) -> &'static str {
-        if matches!(self.kind, Kind::Depthwise { .. }) { "gpu_depthwise" } else { "gpu_pool" }
+        if self.weights.is_some() { "gpu_depthwise" } else { "gpu_pool" }
     }
 
     fn version(&self) -> u32 {
@@ -131,25 +108,27 @@ impl Template for Window {
 
     fn knobs(&self) -> Vec<Knob> {
         let lanes = most_lanes(&self.input, CHANNEL).min(most_lanes(&self.output, CHANNEL));
-        vec![
-            Knob::new("threads", powers_of_two(32, 256)),
-            vector_knob(if self.channels_first { lanes } else { 1 }, self.element_bytes),
-            Knob::new("pixels", [1, 2, 3, 4, 7].into_iter().filter(|&pixels| pixels <= self.pixel_axis().output)),
-            Overlap::knob(&self.gpu),
-        ]
+        let choices = Choices {
+            threads: powers_of_two(32, 256).collect(),
+            vector: vector_widths(if self.channels_first { lanes } else { 1 }, self.element_bytes),
+            pixels: [1, 2, 3, 4, 7].into_iter().filter(|&pixels| pixels <= self.pixel_axis().output).collect(),
+            overlap: Overlap::choices(&self.gpu),
+        };
+        choices.knobs()
     }
 
     fn starts(&self) -> Vec<Vec<usize>> {
-        vec![vec![128, 4, 1, 2], vec![128, 8, 4, 2]]
+        let start = |(vector, pixels)| Setting { threads: 128, vector, pixels, overlap: Overlap::Early }.numbers();
+        [(4, 1), (8, 4)].map(start).into()
     }
 
     fn estimate(&self, setting: &[usize]) -> Result<Estimate, Invalid> {
-        let (setting @ Setting { threads, lanes, pixels, overlap }, axis) = (Setting::of(setting), self.pixel_axis());
+        let (setting @ Setting { threads, vector: lanes, pixels, overlap }, axis) =
+            (Setting::of(setting), self.pixel_axis());
         let (taps, bytes) = (self.taps(0), lanes * self.element_bytes);
-        let span = (pixels - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
-        let columns = span.min(pixels * axis.kernel);
+        let columns = sliding::span(axis, pixels).min(pixels * axis.kernel);
         let inputs = taps / axis.kernel * columns;
-        let loads = inputs + if matches!(self.kind, Kind::Depthwise { .. }) { taps } else { 0 };
+        let loads = inputs + if self.weights.is_some() { taps } else { 0 };
         let accesses = (loads + pixels * self.output.all_axes().count()) * bytes.div_ceil(CHUNK_BYTES);
         let arithmetic = lanes * (loads * self.input.cost + pixels * (taps + self.output.cost));
         let registers = 32 + lanes * (pixels + columns.min(8));
@@ -168,20 +147,19 @@ impl Template for Window {
     }
 
     fn build(&self, task: &Task, setting: &[usize]) -> Lowered {
-        let setting @ Setting { threads, lanes, pixels, overlap } = Setting::of(setting);
+        let setting @ Setting { threads, vector: lanes, pixels, overlap } = Setting::of(setting);
         let (sweep, mut arguments) = (self.sweep(setting), Arguments::new(task));
-        let mut builder = Builder::new(&self.name()["gpu_".len()..], sweep.vectors().div_ceil(threads), threads);
+        let mut builder = Builder::new(self.kernel_name(), sweep.vectors().div_ceil(threads), threads);
         let (b, ty) = (&mut builder, Type::f32(lanes));
-        let weights = match &self.kind {
-            Kind::Depthwise { packed: Some(packed), .. } => Some(Operand::packed(b, &mut arguments, packed)),
-            Kind::Depthwise { weights, .. } => Some(Operand::bind(b, &mut arguments, weights)),
-            _ => None,
-        };
+        let weights = self.weights.as_ref().map(|weights| match weights {
+            Weights::Packed(packed) => Operand::packed(b, &mut arguments, packed),
+            Weights::Plain(weights) => Operand::bind(b, &mut arguments, weights),
+        });
         let [input, output] = [&self.input, &self.output].map(|tensor| Operand::bind(b, &mut arguments, tensor));
         let position = b.item() * threads + b.thread();
         let first = sweep.coordinates(b, &position);
         let (last, outer) = first.split_last().expect("a window has axes");
-        let pixel = |pixel| ([outer, &[last * pixels + pixel]].concat(), b.constant(ty, self.identity()));
+        let pixel = |pixel| ([outer, &[last * pixels + pixel]].concat(), b.constant(ty, self.combination.identity()));
         let writer = Writer { window: self, input, weights, lanes, totals: (0..pixels).map(pixel).collect() };
 
         overlap.wait(b);
@@ -224,16 +202,14 @@ impl Writer<'_> {
         });
         for (output, total) in &self.totals {
             let spot = Spot::new(read_by(&self.window.axes, output, taps), CHANNEL, self.lanes);
-            let value = self.input.load(b, spot, loads, Some(self.window.identity()));
-            let op = if matches!(self.window.kind, Kind::Max) { BinaryOp::Max } else { BinaryOp::Add };
-            b.set(*total, weight.map_or(Expr::Binary(op, value, *total), |weight| Expr::Fma(value, weight, *total)));
+            let value = self.input.load(b, spot, loads, Some(self.window.combination.identity()));
+            self.window.combination.take(b, *total, value, weight);
         }
     }
 }
 
 /// The coordinates that a tap reads for the output at `[image, channel, position..]`.
 pub fn read_by(axes: &[WindowAxis], output: &[Index], taps: &[Index]) -> Vec<Index> {
-    let read =
-        |((axis, at), tap): ((&WindowAxis, &Index), &Index)| at * axis.stride + tap * axis.dilation - axis.pad_begin;
-    output[..2].iter().cloned().chain(axes.iter().zip(&output[2..]).zip(taps).map(read)).collect()
+    let read = izip!(axes, &output[2..], taps).map(|(axis, at, tap)| sliding::source(axis, at, tap));
+    output[..2].iter().cloned().chain(read).collect()
 }

@@ -1,7 +1,7 @@
 //! Samples of chains.
 
 use rand::Rng;
-use rtvm_ir::{Conv, DType, MatMul, Operand, Pool, PoolKind, Reduce, ReduceOp, Result, ValueId, Window};
+use rtvm_ir::{Conv, MatMul, Pool, PoolKind, Reduce, ReduceOp, Result, ValueId, Window};
 
 use super::Sampler;
 
@@ -30,10 +30,6 @@ impl Sampler {
         Ok(x)
     }
 
-    fn constant(&mut self, shape: &[usize]) -> ValueId {
-        self.input_of(DType::F32, shape, Operand { constant: true, ..Operand::plain(DType::F32) })
-    }
-
     /// A kernel and a window that suit the image.
     fn window_over(&mut self, x: ValueId, taps: usize) -> (Vec<usize>, Window) {
         let rank = self.graph.ty(x).rank() - 2;
@@ -45,7 +41,7 @@ impl Sampler {
     fn projection(&mut self, x: ValueId) -> Result<ValueId> {
         let (taps, filters) = (self.one_of(&[1, 1, 3]), self.channels());
         let (kernel, window) = self.window_over(x, taps);
-        let weights = self.constant(&[&[filters, self.graph.ty(x).extents()[1]], &kernel[..]].concat());
+        let weights = self.input(&[&[filters, self.graph.ty(x).extents()[1]], &kernel[..]].concat(), true);
         self.add(Conv { window, groups: 1 }, &[x, weights])
     }
 
@@ -57,7 +53,7 @@ impl Sampler {
             let (ceil_mode, count_include_pad) = self.random.random();
             return self.add(Pool { kind, kernel, window, ceil_mode, count_include_pad }, &[x]);
         }
-        let weights = self.constant(&[&[groups, 1], &kernel[..]].concat());
+        let weights = self.input(&[&[groups, 1], &kernel[..]].concat(), true);
         self.add(Conv { window, groups }, &[x, weights])
     }
 
@@ -73,7 +69,7 @@ impl Sampler {
         for is_last in [false, true] {
             let (depth, width, transpose_b) =
                 (self.graph.ty(x).extents()[rank - 1], self.channels(), self.random.random());
-            let weights = self.constant(&if transpose_b { [width, depth] } else { [depth, width] });
+            let weights = self.input(&if transpose_b { [width, depth] } else { [depth, width] }, true);
             x = self.add(MatMul { transpose_a: false, transpose_b }, &[x, weights])?;
             x = if is_last { x } else { self.steps(x)? };
         }

@@ -50,7 +50,7 @@ impl rtvm_passes::Backend for Backend {
     }
 
     fn takes_views(&self, dtype: DType) -> bool {
-        self.hardware.compiled && rtvm_kernels::takes_views(&self.hardware.target, dtype)
+        self.hardware.compiled && rtvm_kernels::takes_views(dtype)
     }
 
     fn takes_chains(&self) -> bool {

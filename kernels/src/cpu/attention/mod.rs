@@ -13,12 +13,13 @@ use rtvm_kir::{Builder, Cpu, Index};
 
 use self::operands::Panel;
 use super::cost;
-use super::rows::{self, Row};
+use super::rows::Row;
 use super::tile::{Products, Tile};
 use crate::fused::Expression;
-use crate::space::{Invalid, Template, piece_sizes};
-use crate::view::{Axis, Reaxis};
-use crate::{Estimate, Knob, Lowered};
+use crate::knob::{knobs, piece_sizes, switch};
+use crate::template::{Invalid, Template};
+use crate::view::Axis;
+use crate::{Estimate, Knob, Lowered, sliding};
 
 /// These two bound a work item's local memory.
 const LONGEST_CHUNK: usize = 4096;
@@ -44,7 +45,22 @@ pub struct Attention {
     width: usize,
 }
 
-/// A setting, and how it cuts the work.
+knobs! {
+    struct Setting {
+        /// The rows of a register tile, and the tiles whose scores are held together.
+        queries: usize,
+        block_tiles: usize,
+        item_queries: usize,
+        /// The keys between two updates of the softmax.
+        chunk: usize,
+        unroll: usize,
+        /// Whether a chunk's keys and values are copied to local memory.
+        pack: bool,
+        prefetch: bool,
+    }
+}
+
+/// How a setting cuts the work.
 struct Cut {
     /// The queries, in register tiles.
     row: Row,
@@ -52,7 +68,6 @@ struct Cut {
     panel: usize,
     block_tiles: usize,
     item_tiles: usize,
-    /// The keys between two updates of the softmax.
     chunk: usize,
     unroll: usize,
     packs: bool,
@@ -75,7 +90,7 @@ impl Attention {
         let rank = output.shape.len();
         let operand = |at: usize| {
             let mut operand = Expression::of(task, anchor.inputs[at]);
-            (operand.shape.len()..rank).for_each(|_| operand.reaxis(Reaxis::Insert(0)));
+            operand.raise_rank(rank);
             operand
         };
         let in_place = |operand: &Expression| {
@@ -120,10 +135,8 @@ impl Attention {
     }
 
     fn cut(&self, setting: &[usize]) -> Cut {
-        let &[queries, block_tiles, item_queries, chunk, unroll, pack, prefetch] = setting else {
-            unreachable!("there are seven knobs")
-        };
-        let row = Row::new(&rows::pointwise(self.query_count), queries);
+        let Setting { queries, block_tiles, item_queries, chunk, unroll, pack, prefetch } = Setting::of(setting);
+        let row = Row::new(&sliding::pointwise(self.query_count), queries);
         let fits = |&vectors: &usize| Tile::fits(&self.cpu, Products::Floats, row.widest, vectors);
         let item_tiles = row.tiles.div_ceil(self.query_count.div_ceil(item_queries)).min(MOST_ITEM_TILES);
         Cut {
@@ -133,8 +146,8 @@ impl Attention {
             row,
             chunk: chunk.min(self.key_count),
             unroll,
-            packs: pack == 1,
-            prefetches: prefetch == 1,
+            packs: pack,
+            prefetches: prefetch,
         }
     }
 
@@ -172,19 +185,31 @@ impl Template for Attention {
 
     fn knobs(&self) -> Vec<Knob> {
         let chunks = piece_sizes(self.vectors(self.key_count)).map(|vectors| vectors * self.cpu.lanes);
-        vec![
-            Knob::new("queries", Row::widths(self.query_count, self.most_sums())),
-            Knob::new("block_tiles", [1, 2, 4, 8].into_iter().filter(|&tiles| tiles <= self.query_count)),
-            Knob::new("item_queries", piece_sizes(self.query_count)),
-            Knob::new("chunk", chunks.filter(|&keys| keys <= LONGEST_CHUNK)),
-            Knob::new("unroll", [1, 2, 4]),
-            Knob::new("pack", [0, 1]),
-            Knob::new("prefetch", [0, 1]),
-        ]
+        let choices = Choices {
+            queries: Row::widths(self.query_count, self.most_sums()).collect(),
+            block_tiles: [1, 2, 4, 8].into_iter().filter(|&tiles| tiles <= self.query_count).collect(),
+            item_queries: piece_sizes(self.query_count).collect(),
+            chunk: chunks.filter(|&keys| keys <= LONGEST_CHUNK).collect(),
+            unroll: vec![1, 2, 4],
+            pack: switch(true),
+            prefetch: switch(true),
+        };
+        choices.knobs()
     }
 
     fn starts(&self) -> Vec<Vec<usize>> {
-        vec![vec![6, 2, self.query_count, 256, 4, 1, 1]]
+        vec![
+            Setting {
+                queries: 6,
+                block_tiles: 2,
+                item_queries: self.query_count,
+                chunk: 256,
+                unroll: 4,
+                pack: true,
+                prefetch: true,
+            }
+            .numbers(),
+        ]
     }
 
     fn estimate(&self, setting: &[usize]) -> Result<Estimate, Invalid> {

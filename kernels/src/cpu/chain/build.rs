@@ -5,7 +5,7 @@ use std::ops::Range;
 use rtvm_ir::Task;
 use rtvm_kir::{BufferId, Builder, Index, Scalar};
 
-use super::strips::{Home, Part};
+use super::part::{Home, Part};
 use super::{Chain, Cut, Scheduled};
 use crate::lowered::Arguments;
 use crate::{Lowered, Role};

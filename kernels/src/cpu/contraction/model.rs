@@ -135,6 +135,6 @@ impl Contraction {
 
     /// The share of a group's filters that one work item takes.
     pub(super) fn filter_share(&self, setting: Setting) -> f64 {
-        ((setting.item_panels * setting.vectors) as f64 / self.filter_vectors() as f64).min(1.0)
+        ((self.item_panels(setting) * setting.vectors) as f64 / self.filter_vectors() as f64).min(1.0)
     }
 }

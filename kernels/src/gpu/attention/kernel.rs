@@ -11,11 +11,11 @@ use crate::gpu::reduce::with_total;
 use crate::gpu::sweep::spread;
 use crate::gpu::tile::{Cores, Loader, Pipeline, Row, Slices};
 use crate::lowered::Arguments;
-use crate::space::Template;
+use crate::template::Template;
 
 pub(super) fn build(task: &Task, attention: &Attention, setting: Setting) -> Lowered {
     let (engine, grid, mut arguments) = (attention.engine, attention.grid(setting), Arguments::new(task));
-    let mut builder = Builder::new(&attention.name()["gpu_".len()..], grid.blocks, grid.threads);
+    let mut builder = Builder::new(attention.kernel_name(), grid.blocks, grid.threads);
     let b = &mut builder;
     b.keep_resident(grid.resident(&attention.gpu));
     let (item, thread, extents) = (b.item(), b.thread(), attention.extents(setting));

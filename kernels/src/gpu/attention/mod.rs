@@ -12,7 +12,8 @@ use super::operand;
 use super::sweep::powers_of_two;
 use super::tile::{Engine, Extents, Feed, most_multiplies};
 use crate::fused::Expression;
-use crate::space::{Invalid, Template, require};
+use crate::knob::knobs;
+use crate::template::{Invalid, Template, require};
 use crate::{Estimate, Knob, Lowered};
 
 /// A block holds whole rows of the queries and the keys, which takes this much shared memory for each element of a row.
@@ -49,23 +50,20 @@ pub struct Attention {
     memory_cycles: f64,
 }
 
-#[derive(Clone, Copy)]
-struct Setting {
-    warp_rows: usize,
-    warps: usize,
-    /// The keys of a slice.
-    keys: usize,
-    /// The columns of the values that one block takes.
-    columns: usize,
-    overlap: Overlap,
+knobs! {
+    struct Setting {
+        warps: usize,
+        /// The queries of one warp.
+        warp_rows: usize,
+        /// The keys of a slice.
+        keys: usize,
+        /// The columns of the values that one block takes.
+        columns: usize,
+        overlap: Overlap,
+    }
 }
 
 impl Setting {
-    fn of(setting: &[usize]) -> Setting {
-        let &[warps, warp_rows, keys, columns, overlap] = setting else { unreachable!("there are five knobs") };
-        Setting { warp_rows, warps, keys, columns, overlap: Overlap::of(overlap) }
-    }
-
     fn rows(self) -> usize {
         self.warp_rows * self.warps
     }
@@ -164,17 +162,20 @@ impl Template for Attention {
             powers_of_two(least, extent.next_power_of_two().clamp(least, most))
         };
         let whole_width = self.width.next_multiple_of(columns).min(128);
-        vec![
-            Knob::new("warps", powers_of_two(1, 8)),
-            Knob::new("warp_rows", up_to(rows, 32, self.queries)),
-            Knob::new("keys", up_to(columns, 64, self.keys)),
-            Knob::new("columns", powers_of_two(columns, whole_width).chain([whole_width])),
-            Overlap::knob(&self.gpu),
-        ]
+        let choices = Choices {
+            warps: powers_of_two(1, 8).collect(),
+            warp_rows: up_to(rows, 32, self.queries).collect(),
+            keys: up_to(columns, 64, self.keys).collect(),
+            columns: powers_of_two(columns, whole_width).chain([whole_width]).collect(),
+            overlap: Overlap::choices(&self.gpu),
+        };
+        choices.knobs()
     }
 
     fn starts(&self) -> Vec<Vec<usize>> {
-        vec![vec![4, 16, 32, 64, 1], vec![8, 8, 32, 64, 1], vec![2, 1, 1, 1, 1]]
+        let usual = Setting { warps: 4, warp_rows: 16, keys: 32, columns: 64, overlap: Overlap::Late };
+        let smallest = Setting { warps: 2, warp_rows: 1, keys: 1, columns: 1, ..usual };
+        [usual, Setting { warps: 8, warp_rows: 8, ..usual }, smallest].map(Setting::numbers).into()
     }
 
     fn estimate(&self, setting: &[usize]) -> Result<Estimate, Invalid> {

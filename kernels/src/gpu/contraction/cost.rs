@@ -9,7 +9,7 @@ use crate::gpu::cost::{
     self, CACHE_LATENCY, FETCH_CYCLES, Grid, LINE_BYTES, MEMORY_LATENCY, SCHEDULERS, SECTOR_BYTES, Stream, overlapped,
 };
 use crate::gpu::launch::Overlap;
-use crate::space::Invalid;
+use crate::template::Invalid;
 use crate::view::Axis;
 
 /// From a barrier to the first product after it.

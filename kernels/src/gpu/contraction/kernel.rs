@@ -11,7 +11,7 @@ use crate::gpu::operand::{Operand, Spot};
 use crate::gpu::sweep::spread;
 use crate::gpu::tile::{Cores, Fragments, Loader, Pipeline, Slices};
 use crate::lowered::Arguments;
-use crate::space::Template;
+use crate::template::Template;
 
 /// What one block computes.
 pub struct Block {
@@ -57,7 +57,7 @@ impl Block {
 
 pub fn build(task: &Task, tiling: &Tiling) -> Lowered {
     let (contraction, grid, mut arguments) = (tiling.contraction, tiling.grid(), Arguments::new(task));
-    let mut builder = Builder::new(&contraction.name()["gpu_".len()..], grid.blocks, grid.threads);
+    let mut builder = Builder::new(contraction.kernel_name(), grid.blocks, grid.threads);
     let b = &mut builder;
     b.keep_resident(grid.resident(&contraction.gpu));
     let input = Operand::bind(b, &mut arguments, &contraction.problem.input);

@@ -7,6 +7,7 @@ use rtvm_kir::Index;
 use crate::fused::Expression;
 use crate::gpu::operand;
 use crate::gpu::window::read_by;
+use crate::sliding;
 use crate::steps::number;
 use crate::view::Reaxis;
 
@@ -38,7 +39,7 @@ impl Problem {
             Op::Conv(conv) => {
                 (planes, rows) = (vec![conv.groups], [&output.shape[..1], &output.shape[2..]].concat());
                 (columns, depth) = (output.shape[1] / conv.groups, weights.shape[1..].to_vec());
-                window = Some(conv.window.axes(&input.shape[2..], &depth[1..], &rows[1..]));
+                window = Some(sliding::axes(&task.graph, anchor));
             }
             Op::MatMul(product) => {
                 let batch = rank - 2;

@@ -2,31 +2,25 @@
 
 use rtvm_kir::{Builder, CHUNK_BYTES, Index, WARP};
 
-use super::Contraction;
+use super::{Contraction, Setting};
 use crate::gpu::cost::Grid;
 use crate::gpu::launch::Overlap;
 use crate::gpu::tile::{COLUMNS, Extents, most_multiplies};
-use crate::space::{Invalid, require};
+use crate::template::{Invalid, require};
 
 /// The most vector loads of one thread for one slice, which bounds the code.
 const MOST_LOADS: usize = 64;
 
+/// See [`Setting`] for the fields that come from knobs.
 pub struct Tiling<'a> {
     pub contraction: &'a Contraction,
-    /// The rows and columns of one warp's tile, and how many warps lie along each.
     pub warp_tile: [usize; 2],
     pub warps: [usize; 2],
-    /// How many warps share a tile, each taking its part of every slice.
     pub depth_warps: usize,
-    /// How many steps of the cores one warp takes in a slice.
     pub steps: usize,
-    /// The slices of a copied operand that are in shared memory together.
     pub stages: usize,
-    /// How many blocks share a tile. With more than one, a second kernel adds their sums.
     pub split: usize,
-    /// Of the vectors that results are stored in.
     pub lanes: usize,
-    /// Whether the input's copies go through the first cache, where other taps may find them.
     pub cache_input: bool,
     pub overlap: Overlap,
     /// The rows and columns of a block's tile.
@@ -39,25 +33,21 @@ pub struct Tiling<'a> {
 }
 
 impl<'a> Tiling<'a> {
-    pub fn new(contraction: &'a Contraction, setting: &[usize]) -> Tiling<'a> {
-        let &[rows, columns, row_warps, column_warps, depth_warps, steps, stages, split, lanes, cache_input, overlap] =
-            setting
-        else {
-            unreachable!("there are eleven knobs")
-        };
+    pub(super) fn new(contraction: &'a Contraction, setting: Setting) -> Tiling<'a> {
+        let Setting { warp_rows, warp_columns, row_warps, column_warps, depth_warps, steps, split, .. } = setting;
         let chunks = depth_warps * steps * contraction.engine.grain()[2];
         Tiling {
             contraction,
-            warp_tile: [rows, columns],
+            warp_tile: [warp_rows, warp_columns],
             warps: [row_warps, column_warps],
             depth_warps,
             steps,
-            stages,
+            stages: setting.stages,
             split,
-            lanes,
-            cache_input: cache_input == 1,
-            overlap: Overlap::of(overlap),
-            tile: [rows * row_warps, columns * column_warps],
+            lanes: setting.vector,
+            cache_input: setting.cache_input,
+            overlap: setting.overlap,
+            tile: [warp_rows * row_warps, warp_columns * column_warps],
             threads: row_warps * column_warps * depth_warps * WARP,
             chunks,
             slices: contraction.chunks().div_ceil(chunks * split),

@@ -8,15 +8,15 @@ use itertools::iproduct;
 use rtvm_ir::{DType, Graph, MatMul, Precision, Task, TensorType};
 use rtvm_kir::{Access, BufferId, Builder, Index, Mask, Memory, Scalar, Type, Var};
 
-use super::Contraction;
+use super::{Contraction, Setting};
 use crate::cook_toom::CookToom;
 use crate::gpu::cost::{self, Grid, Stream};
 use crate::gpu::launch::Overlap;
 use crate::gpu::operand::{Loads, Operand, Spot};
 use crate::gpu::sweep::spread;
 use crate::lowered::Arguments;
-use crate::packing::SourceAxis;
-use crate::space::{Invalid, Template};
+use crate::packing::{CHANNEL, FILTER, SourceAxis, TAP};
+use crate::template::{Invalid, Template};
 use crate::{Estimate, Knob, Lowered, Packing, Role};
 
 const TAPS: usize = 3;
@@ -26,7 +26,8 @@ const SIZES: [usize; 2] = [2, 4];
 const FEWEST_CHANNELS: usize = 16;
 /// Of a block that transforms. A thread takes one channel of one patch.
 const THREADS: usize = 64;
-const CHANNEL: usize = 1;
+/// Of the input and the output.
+const CHANNEL_AXIS: usize = 1;
 
 pub struct Convolution {
     direct: Contraction,
@@ -157,7 +158,7 @@ impl Thread {
 
     fn spot(&self, down: i64, across: i64) -> Spot {
         let [image, channel, row, column] = self.corner.clone();
-        Spot::new(vec![image, channel, row + down, column + across], CHANNEL, 1)
+        Spot::new(vec![image, channel, row + down, column + across], CHANNEL_AXIS, 1)
     }
 }
 
@@ -170,7 +171,8 @@ impl Convolution {
     fn packing(&self, patching: &Patching) -> Packing {
         let (filters, channels, taps) = (self.direct.problem.columns, self.direct.problem.depth[0], TAPS * TAPS);
         let source = SourceAxis::of_weights(filters, channels, taps);
-        Packing::new(&source, &[(1, 0, filters), (taps, 2, 1), (filters, 0, 1), (channels, 1, 1)], Precision::Fp32)
+        let axes = [(1, FILTER, filters), (taps, TAP, 1), (filters, FILTER, 1), (channels, CHANNEL, 1)];
+        Packing::new(&source, &axes, Precision::Fp32)
             .with_taps_transformed([(); 2].map(|()| patching.transform.weights_matrix()))
     }
 
@@ -224,7 +226,7 @@ impl Convolution {
 
 /// The transforms are short, and leave room for the next kernel.
 fn overlap_of_transforms(setting: &[usize]) -> Overlap {
-    if setting.last() == Some(&0) { Overlap::Off } else { Overlap::Early }
+    if Setting::of(&setting[1..]).overlap == Overlap::Off { Overlap::Off } else { Overlap::Early }
 }
 
 impl Template for Convolution {
@@ -248,8 +250,9 @@ impl Template for Convolution {
         self.direct.starts().into_iter().map(|start| [vec![0], start].concat()).collect()
     }
 
-    fn chooses_algorithm(&self) -> bool {
-        false
+    /// No GPU has yet timed it against the direct algorithm.
+    fn is_left_to_tuner(&self, knob: &str) -> bool {
+        knob == "winograd"
     }
 
     fn estimate(&self, setting: &[usize]) -> Result<Estimate, Invalid> {

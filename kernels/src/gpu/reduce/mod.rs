@@ -9,12 +9,13 @@ use rtvm_kir::{Builder, CHUNK_BYTES, Gpu, WARP};
 use super::cost::{self, Grid, SECTOR_BYTES, Stream};
 use super::launch::Overlap;
 use super::operand::{self, Operand, Spot, main_axis, most_lanes};
-use super::sweep::{Sweep, powers_of_two, vector_knob};
-use crate::fused::{Expression, collapse};
+use super::sweep::{Sweep, powers_of_two, vector_widths};
+use crate::fused::Expression;
+use crate::knob::knobs;
 use crate::lowered::Arguments;
-use crate::space::{Invalid, Template, require};
-use crate::view::Reaxis;
-use crate::{Estimate, Knob, Lowered};
+use crate::template::{Invalid, Template, require};
+
+use crate::{Estimate, Knob, Lowered, reduction};
 pub use team::with_total;
 use team::{BATCH, Team};
 
@@ -33,45 +34,28 @@ pub struct Reduction {
     memory_cycles: f64,
 }
 
-#[derive(Clone, Copy)]
-struct Setting {
-    threads: usize,
-    team: usize,
-    lanes: usize,
-    overlap: Overlap,
-}
-
-impl Setting {
-    fn of(setting: &[usize]) -> Setting {
-        let &[threads, team, lanes, overlap] = setting else { unreachable!("there are four knobs") };
-        Setting { threads, team, lanes, overlap: Overlap::of(overlap) }
+knobs! {
+    struct Setting {
+        /// Of a block, and of a team.
+        threads: usize,
+        team: usize,
+        /// The lanes of a vector.
+        vector: usize,
+        overlap: Overlap,
     }
 }
 
 impl Reduction {
     pub fn new(task: &Task, anchor: &Node, gpu: &Gpu) -> Reduction {
         let (mut input, mut output) = (operand::expression(task, anchor.inputs[0]), operand::epilogue(task));
-        let axes = match &anchor.op {
-            Op::Reduce(reduce) => {
-                reduce.axes.iter().filter(|_| !reduce.keep_dims).for_each(|&axis| output.reaxis(Reaxis::Insert(axis)));
-                reduce.axes.clone()
-            }
-            Op::Softmax(softmax) => vec![softmax.axis],
-            Op::Norm(norm) => (norm.axis..input.shape.len()).collect(),
-            _ => unreachable!("chosen for reductions alone"),
-        };
-        let mut original = collapse(&mut [&mut input, &mut output], |a, b| axes.contains(&a) == axes.contains(&b));
-        if original.is_empty() {
-            [&mut input, &mut output].into_iter().for_each(|expression| expression.reaxis(Reaxis::Insert(0)));
-            original.push(0);
-        }
-        let [kept, reduced] = [false, true].map(|reduced| {
-            let extent = |(axis, &extent)| if axes.contains(axis) == reduced { extent } else { 1 };
-            original.iter().zip(&input.shape).map(extent).collect()
+        let is_reduced = reduction::align(&anchor.op, &mut input, &mut output);
+        let [kept, reduced] = [false, true].map(|wanted| {
+            let extent = |(&is_reduced, &extent)| if is_reduced == wanted { extent } else { 1 };
+            is_reduced.iter().zip(&input.shape).map(extent).collect()
         });
         Reduction {
             gpu: gpu.clone(),
-            axis: main_axis(&input).unwrap_or(original.len() - 1),
+            axis: main_axis(&input).unwrap_or(is_reduced.len() - 1),
             element_bytes: input.inputs.first().map_or(size_of::<f32>(), |(at, _)| task.inputs[*at].storage.size()),
             memory_cycles: cost::memory_cycles(task, gpu),
             op: anchor.op.clone(),
@@ -113,26 +97,28 @@ impl Template for Reduction {
 
     fn knobs(&self) -> Vec<Knob> {
         let tensors = [&self.input, &self.output].into_iter().filter(|tensor| tensor.shape[self.axis] > 1);
-        vec![
-            Knob::new("threads", powers_of_two(32, 512)),
-            Knob::new("team", powers_of_two(1, self.reduced.iter().product::<usize>().next_power_of_two().min(512))),
-            vector_knob(tensors.map(|tensor| most_lanes(tensor, self.axis)).min().unwrap_or(1), self.element_bytes),
-            Overlap::knob(&self.gpu),
-        ]
+        let lanes = tensors.map(|tensor| most_lanes(tensor, self.axis)).min().unwrap_or(1);
+        let choices = Choices {
+            threads: powers_of_two(32, 512).collect(),
+            team: powers_of_two(1, self.reduced.iter().product::<usize>().next_power_of_two().min(512)).collect(),
+            vector: vector_widths(lanes, self.element_bytes),
+            overlap: Overlap::choices(&self.gpu),
+        };
+        choices.knobs()
     }
 
     fn starts(&self) -> Vec<Vec<usize>> {
-        vec![vec![128, 1, 4, 2], vec![128, 32, 4, 2], vec![512, 512, 4, 2]]
+        let start = |(threads, team)| Setting { threads, team, vector: 4, overlap: Overlap::Early }.numbers();
+        [(128, 1), (128, 32), (512, 512)].map(start).into()
     }
 
     fn estimate(&self, setting: &[usize]) -> Result<Estimate, Invalid> {
-        let setting @ Setting { threads, team, lanes, overlap } = Setting::of(setting);
+        let setting @ Setting { threads, team, vector: lanes, overlap } = Setting::of(setting);
         require(team <= threads, "a team is larger than its block")?;
         let [results, elements] = self.sweeps(lanes).map(|sweep| sweep.vectors());
         let (trips, bytes, spacing) = (elements.div_ceil(team), lanes * self.element_bytes, self.spacing(setting));
         let (passes, arithmetic) = match self.op {
-            Op::Softmax(_) => (3, 8 + self.output.cost),
-            Op::Norm(_) => (3, 8 + self.output.cost),
+            Op::Softmax(_) | Op::Norm(_) => (3, 8 + self.output.cost),
             _ => (1, 2),
         };
         let loads = trips * if trips <= BATCH { 1 } else { passes };
@@ -161,10 +147,9 @@ impl Template for Reduction {
     }
 
     fn build(&self, task: &Task, setting: &[usize]) -> Lowered {
-        let setting @ Setting { threads, team, lanes, overlap } = Setting::of(setting);
+        let setting @ Setting { threads, team, vector: lanes, overlap } = Setting::of(setting);
         let ([results, elements], mut arguments) = (self.sweeps(lanes), Arguments::new(task));
-        let mut builder =
-            Builder::new(&self.name()["gpu_".len()..], results.vectors().div_ceil(threads / team), threads);
+        let mut builder = Builder::new(self.kernel_name(), results.vectors().div_ceil(threads / team), threads);
         let b = &mut builder;
         let [input, output] = [&self.input, &self.output].map(|tensor| Operand::bind(b, &mut arguments, tensor));
         let (thread, spacing) = (b.thread(), self.spacing(setting));

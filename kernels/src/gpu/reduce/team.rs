@@ -4,9 +4,9 @@ use rtvm_ir::{Norm, NormKind, ReduceOp};
 use rtvm_kir::{BinaryOp, Builder, Expr, Index, Scalar, Stmt, Type, UnaryOp, Var, WARP};
 
 use super::{Reduction, Setting};
-use crate::fused::combination;
 use crate::gpu::operand::{Loads, Operand, Spot};
 use crate::gpu::sweep::{Sweep, powers_of_two};
+use crate::reduction::{identity, step};
 
 /// So many of a thread's vectors are loaded together. If that is all of them, each is read only once.
 pub const BATCH: usize = 8;
@@ -28,7 +28,7 @@ type Visit<'a, T> = &'a dyn Fn(&mut Builder, Spot, &mut Loads) -> T;
 
 impl Team<'_> {
     pub fn reduce(&self, b: &mut Builder, op: ReduceOp, input: &Operand, output: &Operand) {
-        let (mut loads, padding) = (Loads::default(), Some(combination(op).1));
+        let (mut loads, padding) = (Loads::default(), Some(identity(step(op))));
         let total = self.total(b, op, &mut loads, &|b, spot, loads| input.load(b, spot, loads, padding));
         let spot = Spot { lanes: b.type_of(total).lanes, ..self.result.clone() }.guarded(self.member.below(1));
         let fetched = output.fetch(b, spot, &mut Loads::default());
@@ -103,9 +103,9 @@ impl Team<'_> {
 
     /// Combines `term` over all of the result's elements. Every member gets the total.
     fn total(&self, b: &mut Builder, reduce: ReduceOp, loads: &mut Loads, term: Visit<Var>) -> Var {
-        let ((op, identity), ty) = (combination(reduce), Type::f32(self.setting.lanes));
+        let (op, ty) = (step(reduce), Type::f32(self.setting.vector));
         let stretch = |b: &mut Builder, first: Index, count: usize, loads: &mut Loads| {
-            let total = b.constant(ty, identity);
+            let total = b.constant(ty, identity(op));
             self.visit(b, first, count, loads, &|b, spot, loads| {
                 let value = term(b, spot, loads);
                 b.set(total, Expr::Binary(op, total, value));

@@ -1,16 +1,14 @@
 //! The preconditions and the analytic model of Winograd's algorithm.
 
-use super::model::{Breakdown, MOST_LOCAL_BYTES};
-use super::patch::PatchAxis;
-use super::winograd::{self, Cut};
-use super::{Contraction, Setting};
+use super::{Cut, PatchAxis, block};
+use crate::cpu::contraction::model::{Breakdown, MOST_LOCAL_BYTES};
+use crate::cpu::contraction::{Contraction, Setting};
 use crate::cpu::cost;
+use crate::template::{Invalid, require};
 
-use crate::space::{Invalid, require};
-
-pub fn breakdown(problem: &Contraction, setting: Setting) -> Result<Breakdown, Invalid> {
+pub(in crate::cpu::contraction) fn breakdown(problem: &Contraction, setting: Setting) -> Result<Breakdown, Invalid> {
     let cpu = &problem.cpu;
-    let whole_blocks = setting.depth == problem.steps() || setting.depth.is_multiple_of(winograd::block(problem));
+    let whole_blocks = setting.depth == problem.steps() || setting.depth.is_multiple_of(block(problem));
     require(problem.steps().is_multiple_of(setting.depth), "the chunks do not divide half of the channels")?;
     require(whole_blocks, "a chunk of channels splits a block")?;
     require(setting.streams == 1, "only the direct algorithm reads weights in several streams")?;
@@ -40,7 +38,7 @@ pub fn breakdown(problem: &Contraction, setting: Setting) -> Result<Breakdown, I
     let between_tiles =
         depth * (panel_row * if setting.prefetch_weights { 1.5 } else { 1.0 } + count(setting.pixels) * 4.0);
     let between_panels = transformed + products + panel_weights;
-    let between_items = transformed + products + panel_weights * count(setting.item_panels);
+    let between_items = transformed + products + panel_weights * count(problem.item_panels(setting));
     let weights_reuse = between_items * if setting.filters_first { 1.0 } else { filter_pieces };
     // Transforming one line of a patch, given the cycles for each number that it loads.
     let line = |axis: &PatchAxis, load: f64| match axis.positions() {

@@ -6,20 +6,18 @@
 use rtvm_ir::Precision;
 use rtvm_kir::{Builder, Expr, Index, Var};
 
-use super::Contraction;
-use super::winograd::Writer;
+use super::writer::Writer;
 use crate::Packing;
 use crate::cook_toom::combination;
-use crate::cpu::{INTERLEAVED, channel_block, rows};
+use crate::cpu::contraction::Contraction;
+use crate::cpu::{channel_block, interleaved, rows};
 use crate::packing::SourceAxis;
+use crate::sliding;
 use crate::view::Place;
 
 /// The value of the knob `winograd` that chooses it: a patch has two pixels.
 pub const SIZE: usize = 2;
 pub const PRODUCTS: usize = 7;
-/// Its weights take 1.75 times the memory, for at best an eighth of the time. The analytic model is made to think so
-/// much less of it that only a measurement can choose it.
-pub const HANDICAP: f64 = 1.2;
 /// In channels and filters, and in pixels. Below these the additions cost more than the product saved.
 const SMALLEST: [usize; 2] = [256, 48];
 
@@ -36,7 +34,7 @@ const RESULTS: [[i8; PRODUCTS]; 4] =
 pub fn halved(problem: &Contraction) -> Option<Contraction> {
     let (channels, filters) = (problem.channels(), problem.filters());
     let applies = problem.axes.len() == 2
-        && problem.axes.iter().all(|axis| *axis == rows::pointwise(axis.input))
+        && problem.axes.iter().all(|axis| *axis == sliding::pointwise(axis.input))
         && (problem.groups, problem.precision) == (1, Precision::Fp32)
         && !problem.is_integer()
         && problem.constant_weights.is_some()
@@ -115,7 +113,7 @@ impl Writer<'_> {
                 };
                 for (pixel, quarters) in [[0, 1], [2, 3]].iter().enumerate() {
                     b.when((&corner[2] + pixel).below(problem.pixel_axis().output), |b| {
-                        for together in quarters.chunks(if problem.output.is_long() { INTERLEAVED } else { 1 }) {
+                        for together in quarters.chunks(interleaved(&problem.output)) {
                             b.interleave(together.iter().copied(), finish);
                         }
                     });

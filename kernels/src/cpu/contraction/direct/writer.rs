@@ -1,203 +1,18 @@
-//! The direct algorithm. A work item's loops are, from the outside in: panels of filters, chunks of channels, rows,
-//! tiles along the row, runs of channels, taps across rows, channels of the run, taps along the row.
+//! The code for one panel of filters.
 
 use itertools::Itertools;
-use rtvm_ir::Task;
 use rtvm_kir::{BinaryOp, BufferId, Builder, Expr, Index, Stmt, Type};
 
-use super::operands::Input;
-use super::{Contraction, Setting};
+use super::input::Source;
+use super::{Cut, Item, TAP_GROUP, packing};
 use crate::cpu::INTERLEAVED;
-use crate::cpu::rows::{self, Row, Stretch};
+use crate::cpu::contraction::{Contraction, Setting};
+use crate::cpu::rows::{self, Stretch};
 use crate::cpu::tile::{Stream, Tile};
 use crate::fused::Fused;
 use crate::lowered::Arguments;
-use crate::packing::SourceAxis;
-use crate::view::{Axis, Place, View};
-use crate::{Lowered, Packing, Role};
-
-/// The most taps along a row that are written out in one trip of a loop.
-pub const TAP_GROUP: usize = 11;
-
-/// How a schedule cuts the problem.
-pub struct Cut {
-    pub row: Row,
-    pub panels: usize,
-    /// How many pieces the filters, the rows and a row are cut into.
-    pub pieces: [usize; 3],
-    /// The axes that each work item takes one position of: batch, group, and the window's outer axes.
-    pub planes: Vec<usize>,
-    /// The input positions that a work item may read, along each axis of the window.
-    pub reads: Vec<usize>,
-}
-
-impl Cut {
-    pub fn new(problem: &Contraction, setting: Setting) -> Cut {
-        let row = Row::new(problem.pixel_axis(), setting.pixels);
-        let panels = problem.filter_vectors().div_ceil(setting.vectors);
-        let pieces = [
-            panels.div_ceil(setting.item_panels),
-            problem.row_axis().output.div_ceil(setting.item_rows),
-            row.tiles.div_ceil(setting.item_tiles),
-        ];
-        let (batch, outer) = (problem.batch_rank(), problem.axes.len() - 2);
-        let shape = &problem.output.shape;
-        let planes = [&shape[..batch], &[problem.groups], &shape[batch + 1..][..outer]].concat();
-        let outputs = std::iter::repeat_n(1, outer).chain([setting.item_rows, setting.item_tiles * row.widest]);
-        let reads = problem.axes.iter().zip(outputs).map(|(axis, count)| rows::span(axis, count).min(axis.input));
-        Cut { reads: reads.collect(), row, panels, pieces, planes }
-    }
-
-    pub fn items(&self) -> usize {
-        self.planes.iter().chain(&self.pieces).product()
-    }
-}
-
-pub fn build(problem: &Contraction, task: &Task, setting: Setting) -> Lowered {
-    let cut = Cut::new(problem, setting);
-    let mut arguments = Arguments::new(task);
-    let mut b = Builder::new(&problem.name["cpu_".len()..], cut.items(), 1);
-    let item = Item::new(&mut b, problem, setting, &cut);
-    let source = if let Some((input, axes)) = &problem.in_place {
-        let mut view = arguments.view(&mut b, Role::Input(*input), axes);
-        (view.buffer, view.start) =
-            (b.alias(view.buffer, problem.products.sums()), b.quotient(&view.start, problem.step_channels()));
-        let origin = [item.batch.clone(), vec![&item.group * problem.steps()], vec![0.into(); problem.axes.len()]];
-        Source { view, origin: origin.concat() }
-    } else {
-        let input = problem.bind_input(&mut b, &mut arguments);
-        stage_input(&mut b, problem, &cut, &item, &input)
-    };
-    let width = setting.vectors * problem.cpu.lanes;
-    let weights = match problem.constant_weights {
-        Some(_) => Weights::Packed(problem.packed_weights(&mut b, &mut arguments, packing(problem, cut.panels, width))),
-        None => {
-            let (steps, channels) = problem.local_operands(&mut b, "weights", setting.depth * problem.taps() * width);
-            Weights::Staged { steps, channels, source: problem.weights.bind(&mut b, &mut arguments).into() }
-        }
-    };
-    let tiles = setting.item_rows * setting.item_tiles;
-    let partial = (setting.depth * setting.streams < problem.steps())
-        .then(|| b.local("partial_sums", problem.sum_type().scalar, tiles * cut.row.widest * width));
-    let waiting = problem.output.is_long().then(|| b.local("sums", problem.sum_type().scalar, cut.row.widest * width));
-    let offsets = problem
-        .offset_word(&mut b, &mut arguments)
-        .map(|word| (word, b.local("offsets", problem.products.sums(), width)));
-    let output = problem.output.bind(&mut b, &mut arguments);
-    let writer =
-        Writer { problem, setting, cut: &cut, item: &item, source, weights, partial, waiting, offsets, output, width };
-
-    let whole_panels = problem.filters() / width;
-    b.for_range(&item.panels.0, &item.panels.1, |b, panel| {
-        b.branch(
-            panel.below(whole_panels),
-            |b| writer.panel(b, &panel, None),
-            |b| writer.panel(b, &whole_panels.into(), Some(problem.filters() % width)),
-        );
-    });
-    arguments.finish([b])
-}
-
-/// As `[group, panel, run, taps across rows.., step of the run, tap along the row, filter, channel of the step]`.
-fn packing(problem: &Contraction, panels: usize, width: usize) -> Packing {
-    const GROUP: usize = 0;
-    const FILTER: usize = 1;
-    const CHANNEL: usize = 2;
-    let (batch, run, pair) = (problem.batch_rank(), problem.run, problem.step_channels());
-    let stride =
-        |axis: &Axis| if let Axis::Strided(stride) = axis { *stride } else { unreachable!("constants are plain") };
-    let axes = problem.weights.inputs[0].1[batch..].iter().zip(&problem.weights.shape[batch..]);
-    let mut source: Vec<_> = axes.map(|(axis, &extent)| SourceAxis { extent, stride: stride(axis) }).collect();
-    source.insert(GROUP, SourceAxis { extent: problem.groups, stride: source[0].stride * problem.filters() });
-    source[FILTER].extent = problem.filters();
-    let mut packed =
-        vec![(problem.groups, GROUP, 1), (panels, FILTER, width), (problem.steps() / run, CHANNEL, run * pair)];
-    packed.extend(problem.axes.iter().enumerate().map(|(at, axis)| (axis.kernel, CHANNEL + 1 + at, 1)));
-    packed.insert(packed.len() - 1, (run, CHANNEL, pair));
-    packed.retain(|&(extent, along, _)| extent > 1 || along == FILTER);
-    packed.push((width, FILTER, 1));
-    packed.extend(problem.is_integer().then_some((pair, CHANNEL, 1)));
-    Packing::new(&source, &packed, problem.precision)
-}
-
-/// What one work item computes.
-struct Item {
-    batch: Vec<Index>,
-    group: Index,
-    /// A range of outputs along each axis of the window but the last.
-    rows: Vec<(Index, Index)>,
-    tiles: (Index, Index),
-    panels: (Index, Index),
-}
-
-impl Item {
-    fn new(b: &mut Builder, problem: &Contraction, setting: Setting, cut: &Cut) -> Item {
-        let mut order = cut.pieces;
-        order.rotate_left(usize::from(!setting.filters_first));
-        let item = b.item();
-        let mut planes = b.unflatten(&item, &[&cut.planes[..], &order].concat());
-        let mut pieces = planes.split_off(cut.planes.len());
-        pieces.rotate_right(usize::from(!setting.filters_first));
-        let outer = planes.split_off(problem.batch_rank() + 1);
-        let mut rows: Vec<_> = outer.into_iter().map(|at| (at.clone(), at + 1)).collect();
-        rows.push(rows::piece(b, &pieces[1], setting.item_rows, problem.row_axis().output));
-        Item {
-            group: planes.pop().expect("the group follows the batch"),
-            batch: planes,
-            rows,
-            tiles: rows::piece(b, &pieces[2], setting.item_tiles, cut.row.tiles),
-            panels: rows::piece(b, &pieces[0], setting.item_panels, cut.panels),
-        }
-    }
-}
-
-/// Where the tiles read the input: step `s` of the group at `position` is at `origin + [.., s, position..]`.
-struct Source {
-    view: View,
-    origin: Vec<Index>,
-}
-
-/// Evaluates the part of the input that the work item reads into local memory, channels last.
-fn stage_input(b: &mut Builder, problem: &Contraction, cut: &Cut, item: &Item, input: &Input) -> Source {
-    let (lanes, channels, batch) = (problem.cpu.lanes, problem.channels(), problem.batch_rank());
-    let mut axes = vec![Axis::Strided(0); batch + 1 + cut.reads.len()];
-    let mut len = staged_pixel(problem);
-    axes[batch] = Axis::Strided(1);
-    for (axis, extent) in axes[batch + 1..].iter_mut().zip(&cut.reads).rev() {
-        *axis = Axis::Strided(len);
-        len *= extent;
-    }
-    let (buffer, by_channel) = problem.local_operands(b, "staged_input", len);
-    let view = View { buffer, start: 0.into(), axes };
-
-    let first_pixel = cut.row.start(b, &item.tiles.0);
-    let firsts = item.rows.iter().map(|(first, _)| first).chain([&first_pixel]);
-    let ranges = itertools::izip!(&problem.axes, firsts, &cut.reads).map(|(axis, first, &extent)| {
-        let start = b.greatest(rows::source(axis, first, &0.into()), 0);
-        (start.clone(), b.least(start + extent, axis.input))
-    });
-    let mut ranges: Vec<_> = ranges.collect();
-    let origin: Vec<Index> = vec![0.into(); batch + 1].into_iter().chain(ranges.iter().map(|r| -r.0.clone())).collect();
-    let first_channel = &item.group * channels;
-    ranges.insert(0, (0.into(), channels.div_ceil(lanes).into()));
-    rows::for_each_in(b, &ranges, &mut |b, at| {
-        let channel = &at[0] * lanes;
-        let coordinates = |channel: Index| [&item.batch[..], &[channel], &at[1..]].concat();
-        let place = Place::until(coordinates(&first_channel + &channel), batch, lanes, &first_channel + channels);
-        let value = input.load(b, &place);
-        let pixel: Vec<Index> = coordinates(0.into()).into_iter().zip(&origin).map(|(at, by)| at + by).collect();
-        let offset = view.offset(b, &pixel) * problem.step_channels() + channel;
-        b.store(by_channel.at(offset), value);
-    });
-    Source { view, origin }
-}
-
-/// The steps from one staged pixel to the next: an odd number of cache lines, to spread over the cache's sets.
-pub fn staged_pixel(problem: &Contraction) -> usize {
-    let steps = problem.channels().next_multiple_of(problem.cpu.lanes) / problem.step_channels();
-    let line = problem.cpu.cache_line / size_of::<f32>();
-    if steps.is_multiple_of(8 * line) { steps + line } else { steps }
-}
+use crate::sliding;
+use crate::view::{Axis, Place};
 
 enum Weights<'a> {
     Packed(BufferId),
@@ -209,13 +24,14 @@ enum Weights<'a> {
     },
 }
 
-struct Writer<'a> {
+pub(super) struct Writer<'a> {
     problem: &'a Contraction,
     setting: Setting,
     cut: &'a Cut,
     item: &'a Item,
     source: Source,
     weights: Weights<'a>,
+    /// Where each tile's sums wait from one chunk to the next.
     partial: Option<BufferId>,
     /// Where a tile's sums wait for a long epilogue, which needs their registers.
     waiting: Option<BufferId>,
@@ -237,9 +53,45 @@ struct Chunk {
     start: Index,
 }
 
-impl Writer<'_> {
+/// Where a register tile lies.
+struct Spot<'a> {
+    /// Its position along the window's axes but the last, and the taps that are inside the input there.
+    outputs: &'a [Index],
+    inside: &'a [(Index, Index)],
+    stretch: &'a Stretch,
+    /// Its first output along the row.
+    first: Index,
+    /// Its number among the work item's tiles.
+    number: Index,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(
+        b: &mut Builder,
+        arguments: &mut Arguments<'a>,
+        (problem, setting): (&'a Contraction, Setting),
+        cut: &'a Cut,
+        item: &'a Item,
+        source: Source,
+    ) -> Writer<'a> {
+        let (width, sums) = (setting.vectors * problem.cpu.lanes, problem.products.sums());
+        let weights = if problem.constant_weights.is_some() {
+            Weights::Packed(problem.packed_weights(b, arguments, packing(problem, cut.panels, width)))
+        } else {
+            let (steps, channels) = problem.local_operands(b, "weights", setting.depth * problem.taps() * width);
+            Weights::Staged { steps, channels, source: problem.weights.bind(b, arguments).into() }
+        };
+        let (tiles, tile_len) = (setting.item_rows * problem.item_tiles(setting), cut.row.widest * width);
+        let has_several_chunks = setting.depth * setting.streams < problem.steps();
+        let partial = has_several_chunks.then(|| b.local("partial_sums", sums, tiles * tile_len));
+        let waiting = problem.output.is_long().then(|| b.local("sums", sums, tile_len));
+        let offsets = problem.offset_word(b, arguments).map(|word| (word, b.local("offsets", sums, width)));
+        let output = problem.output.bind(b, arguments);
+        Writer { problem, setting, cut, item, source, weights, partial, waiting, offsets, output, width }
+    }
+
     /// `tail` is the number of filters in a last panel that is not whole.
-    fn panel(&self, b: &mut Builder, panel: &Index, tail: Option<usize>) {
+    pub fn panel(&self, b: &mut Builder, panel: &Index, tail: Option<usize>) {
         let Writer { problem, setting, item, .. } = *self;
         let chunks = problem.steps() / setting.depth;
         b.repeat(chunks / setting.streams, |b, number| {
@@ -258,12 +110,10 @@ impl Writer<'_> {
                 self.sum_offsets(b, &chunk, zero_point, offsets);
             }
             rows::for_each_in(b, &item.rows, &mut |b, outputs| {
-                let inside = problem.axes.iter().zip(outputs);
-                let inside: Vec<_> =
-                    inside.map(|(axis, at)| rows::taps_within(b, axis, at, 0, axis.input as i64)).collect();
+                let inside = sliding::taps_inside(b, &problem.axes, outputs);
                 let row = &outputs[outputs.len() - 1] - &item.rows[outputs.len() - 1].0;
                 self.cut.row.for_each_tile(b, &item.tiles, |b, stretch, tile, first| {
-                    let number = &row * setting.item_tiles + tile - &item.tiles.0;
+                    let number = &row * problem.item_tiles(setting) + tile - &item.tiles.0;
                     self.tile(b, &chunk, &Spot { outputs, inside: &inside, stretch, first, number });
                 });
             });
@@ -406,8 +256,8 @@ impl Writer<'_> {
                 let across = source.view.axes[batch + 1..].iter().zip(read);
                 let row_start = across.fold(run_start.clone(), |offset, (&axis, at)| offset + at * stride(axis));
                 if setting.prefetch_data {
-                    let next =
-                        &row_start + rows::source(axis, &(&spot.first + spot.stretch.width), &0.into()) * pixel_stride;
+                    let next = &row_start
+                        + sliding::source(axis, &(&spot.first + spot.stretch.width), &0.into()) * pixel_stride;
                     let line = problem.cpu.cache_line / size_of::<f32>();
                     let reads = itertools::iproduct!(0..spot.stretch.width, 0..axis.kernel.min(axis.stride));
                     let lines =
@@ -427,7 +277,7 @@ impl Writer<'_> {
                                 let input = &row_start
                                     + further
                                     + &channel * channel_stride
-                                    + rows::source(axis, &spot.first, &tap) * pixel_stride;
+                                    + sliding::source(axis, &spot.first, &tap) * pixel_stride;
                                 let weights =
                                     &chunk.start + (self.step(&run, outer_taps, &channel, &tap) + *ahead) * self.width;
                                 tile.step(
@@ -450,7 +300,7 @@ impl Writer<'_> {
         let stream = Stream {
             buffer: chunk.weights,
             next_chunk: &chunk.start + self.chunk_len(),
-            tiles: setting.item_rows * setting.item_tiles,
+            tiles: setting.item_rows * problem.item_tiles(setting),
             trips: setting.depth * problem.taps() / trip_steps,
             trip_len: trip_steps * self.width,
             line: problem.cpu.cache_line / problem.step_bytes(),
@@ -458,16 +308,4 @@ impl Writer<'_> {
         let trip = b.quotient(step, trip_steps);
         stream.prefetch(b, &spot.number, &trip);
     }
-}
-
-/// Where a register tile lies.
-struct Spot<'a> {
-    /// Its position along the window's axes but the last, and the taps that are inside the input there.
-    outputs: &'a [Index],
-    inside: &'a [(Index, Index)],
-    stretch: &'a Stretch,
-    /// Its first output along the row.
-    first: Index,
-    /// Its number among the work item's tiles.
-    number: Index,
 }

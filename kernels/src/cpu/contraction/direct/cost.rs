@@ -2,17 +2,18 @@
 
 use std::ops::Range;
 
-use super::direct::{Cut, TAP_GROUP, staged_pixel};
-use super::model::{Breakdown, MOST_LOCAL_BYTES};
-use super::{Contraction, Setting};
-
+use super::input::staged_pixel;
+use super::{Cut, TAP_GROUP};
+use crate::cpu::contraction::model::{Breakdown, MOST_LOCAL_BYTES};
+use crate::cpu::contraction::{Contraction, Setting};
 use crate::cpu::{cost, rows};
-use crate::space::{Invalid, require};
+use crate::sliding;
+use crate::template::{Invalid, require};
 
 /// Past this a loop's body no longer fits the caches of decoded instructions.
 const MOST_UNROLLED_MULTIPLIES: usize = 600;
 
-pub fn breakdown(problem: &Contraction, setting: Setting) -> Result<Breakdown, Invalid> {
+pub(in crate::cpu::contraction) fn breakdown(problem: &Contraction, setting: Setting) -> Result<Breakdown, Invalid> {
     let (cpu, axis, batch) = (&problem.cpu, problem.pixel_axis(), problem.batch_rank());
     let unrolled = setting.streams * setting.unroll * axis.kernel.min(TAP_GROUP) * setting.pixels * setting.vectors;
     require(setting.unroll == 1 || unrolled <= MOST_UNROLLED_MULTIPLIES, "the unrolled loop is too long")?;
@@ -36,7 +37,7 @@ pub fn breakdown(problem: &Contraction, setting: Setting) -> Result<Breakdown, I
     let group_weights = chunk_weights * chunks * panels;
     let read_pixels = count(cut.reads.iter().product());
     let item_input = read_pixels * channels * 4.0;
-    let item_tiles = count(setting.item_rows * setting.item_tiles);
+    let item_tiles = count(setting.item_rows * problem.item_tiles(setting));
     let panel_sums = item_tiles * count(cut.row.widest * setting.vectors) * vector_bytes;
     let staged_input = if problem.in_place.is_none() { read_pixels * count(staged_pixel(problem)) * 4.0 } else { 0.0 };
     let staged_weights = if problem.constant_weights.is_none() { chunk_weights } else { 0.0 };
@@ -47,7 +48,7 @@ pub fn breakdown(problem: &Contraction, setting: Setting) -> Result<Breakdown, I
     let outer_axes = &problem.axes[..problem.axes.len() - 1];
     let images = count(cut.planes[..=batch].iter().product());
     let all_rows = images * count(outer_axes.iter().map(|axis| axis.output).product());
-    let tap_rows = images * count(outer_axes.iter().map(rows::taps_inside).product());
+    let tap_rows = images * count(outer_axes.iter().map(rows::count_taps_inside).product());
     let sweep = |vectors: usize| -> f64 {
         let tap = |pixels: &Range<usize>| match pixels.len() {
             0 => 0.0,
@@ -60,11 +61,11 @@ pub fn breakdown(problem: &Contraction, setting: Setting) -> Result<Breakdown, I
     let trips = runs * count(problem.run / setting.unroll);
     let sums = all_rows * count(axis.output * problem.filter_vectors());
 
-    let tile_input = depth * count(problem.taps() / axis.kernel * rows::span(axis, cut.row.widest)) * 4.0;
+    let tile_input = depth * count(problem.taps() / axis.kernel * sliding::span(axis, cut.row.widest)) * 4.0;
     let between_tiles = chunk_weights * if setting.prefetch_weights { 1.5 } else { 1.0 } + tile_input;
     let between_panels = item_input + chunk_weights * chunks + panel_sums;
     let between_chunks = between_panels / chunks + panel_sums;
-    let between_items = item_input + (chunk_weights * chunks + panel_sums) * count(setting.item_panels);
+    let between_items = item_input + (chunk_weights * chunks + panel_sums) * count(problem.item_panels(setting));
     let (weights_reuse, input_reuse) = match setting.filters_first {
         true => (between_items, between_items * count(cut.pieces[1] * cut.pieces[2])),
         false => (between_items * count(cut.pieces[0]), between_items),
@@ -73,7 +74,10 @@ pub fn breakdown(problem: &Contraction, setting: Setting) -> Result<Breakdown, I
     let input_reads = (panels - filter_pieces) * cost::reuse_cycles(cpu, between_panels)
         + filter_pieces * cost::reuse_cycles(cpu, input_reuse);
     let staging = staged_input * problem.staging_cycles()
-        + staged_weights * chunks * count(setting.item_panels) * cost::expression_cycles(cpu, &problem.weights, batch);
+        + staged_weights
+            * chunks
+            * count(problem.item_panels(setting))
+            * cost::expression_cycles(cpu, &problem.weights, batch);
     Ok(Breakdown {
         arithmetic: tap_rows * channels * problem.over_panels(setting, sweep),
         overhead: trips * (cost::trip_cycles(cpu) + 0.4 * f64::from(setting.prefetch_weights))
