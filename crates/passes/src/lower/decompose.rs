@@ -24,6 +24,13 @@ pub(super) fn run(graph: &Graph, backend: &dyn Backend, views: Views) -> Result<
         if let Op::Scatter(op) = node.op {
             return views.suit(dtype) && replaces_slices(graph, node, op) && backend.supports(graph, node).is_err();
         }
+        if let Op::Conv(conv) = &node.op {
+            let input = graph.ty(node.inputs[0]);
+            return movement::overhangs_much(conv)
+                && views.suit(input.dtype)
+                && !input.shape.contains(&Dim::ZERO)
+                && backend.supports(graph, node).is_ok();
+        }
         // The parts of other types would round in between, or run on the host anyway.
         let has_parts = match &node.op {
             Op::Softmax(_) | Op::BatchNorm(_) | Op::Norm(_) | Op::Attention(_) => dtype == DType::F32,
@@ -51,6 +58,7 @@ pub(super) fn run(graph: &Graph, backend: &dyn Backend, views: Views) -> Result<
         Op::Softmax(op) => softmax(new, node, node.inputs[0], op.axis).map(Some),
         Op::Norm(op) => norm(new, node, *op).map(Some),
         Op::Attention(op) => attention(new, node, *op, backend).map(Some),
+        Op::Conv(op) => movement::conv_of_padded_rows(new, node, op).map(Some),
         Op::Pad(op) => movement::pad(new, node, op),
         Op::Resize(op) => movement::resize(new, node, op),
         Op::Slice(op) => movement::reversing_slice(new, node, op),

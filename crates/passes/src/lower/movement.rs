@@ -4,7 +4,8 @@
 
 use itertools::Itertools;
 use rtvm_ir::{
-    BinaryOp, Concat, Dim, Expand, Gather, Node, Op, Pad, Resize, ResizeTaps, Result, Slice, SliceAxis, Tensor, ValueId,
+    BinaryOp, Concat, Conv, DType, Dim, Expand, Gather, Node, Op, Pad, Resize, ResizeTaps, Result, Slice, SliceAxis,
+    Tensor, ValueId,
 };
 
 use crate::rewrite::Rewriter;
@@ -13,6 +14,8 @@ use crate::rewrite::Rewriter;
 const MOST_TAPS: usize = 8;
 /// Bounds the tables of indices.
 const LONGEST_AXIS: usize = 1 << 24;
+/// A CPU's kernel has code of its own for each way in which a window can overhang the end of a row.
+const MOST_OVERHANGS: usize = 64;
 
 pub(super) fn pad(new: &mut Rewriter, node: &Node, op: &Pad) -> Result<Option<ValueId>> {
     let mut x = node.inputs[0];
@@ -31,7 +34,7 @@ pub(super) fn pad(new: &mut Rewriter, node: &Node, op: &Pad) -> Result<Option<Va
         let mut parts = Vec::new();
         for run in [before, middle, after].into_iter().filter(|run| !run.is_empty()) {
             parts.push(if run[0] < 0 {
-                filling(new, node, x, axis, run.len())?
+                filling(new, node, node.inputs[1], x, axis, run.len())?
             } else {
                 pick(new, node, x, axis, run)?
             });
@@ -46,12 +49,28 @@ fn moved_indices(op: Op, extent: usize) -> Option<Vec<i64>> {
     rtvm_ops::evaluate(&op, &[&indices, &Tensor::scalar(-1i64)]).ok()?.pop()?.to_indices()
 }
 
-/// The Pad's fill value in the shape of `x`, but `len` long on the axis.
-fn filling(new: &mut Rewriter, pad: &Node, x: ValueId, axis: usize, len: usize) -> Result<ValueId> {
+/// Whether the window reaches so far into a row's padding that the padding is better written out.
+pub(super) fn overhangs_much(Conv { window, .. }: &Conv) -> bool {
+    let last = window.pads.len() - 1;
+    window.pads[last].iter().any(|pad| pad.extent() / window.strides[last].max(window.dilations[last]) > MOST_OVERHANGS)
+}
+
+pub(super) fn conv_of_padded_rows(new: &mut Rewriter, node: &Node, conv: &Conv) -> Result<ValueId> {
+    let (mut conv, mut inputs, last) = (conv.clone(), node.inputs.to_vec(), conv.window.pads.len() - 1);
+    let [before, after] = std::mem::replace(&mut conv.window.pads[last], [Dim::ZERO, Dim::ZERO]);
+    let zero = inputs.get(2).copied().unwrap_or_else(|| new.add_number(0.0, DType::F32));
+    let mut border = |len: Dim| (len != Dim::ZERO).then(|| filling(new, node, zero, inputs[0], 2 + last, len.extent()));
+    let parts: Vec<_> = [border(before), Some(Ok(inputs[0])), border(after)].into_iter().flatten().try_collect()?;
+    inputs[0] = new.add(node, Concat { axis: 2 + last }, &parts)?;
+    new.add(node, conv, &inputs)
+}
+
+/// One number in the shape of `x`, but `len` long on the axis.
+fn filling(new: &mut Rewriter, node: &Node, number: ValueId, x: ValueId, axis: usize, len: usize) -> Result<ValueId> {
     let mut shape = new.shape(x).to_vec();
     shape[axis] = len.into();
-    let fill = new.reshape(pad, pad.inputs[1], Vec::new())?;
-    new.add(pad, Expand { shape }, &[fill])
+    let fill = new.reshape(node, number, Vec::new())?;
+    new.add(node, Expand { shape }, &[fill])
 }
 
 pub(super) fn reversing_slice(new: &mut Rewriter, node: &Node, op: &Slice) -> Result<Option<ValueId>> {

@@ -197,6 +197,20 @@ fn padding_needs_no_kernel_of_its_own() {
 }
 
 #[test]
+fn a_window_that_overhangs_much_gets_its_padding_written_out() {
+    let window = |stride: usize, pads: &str| format!("{{groups=1, strides=[{stride}], dilations=[1], pads=[{pads}]}}");
+    let conv =
+        |stride, pads| format!("weights %w: f32[2,3,131]; %n = neg(%x); %y = conv(%n, %w) {}", window(stride, pads));
+    takes(&conv(1, "[65,65]"), "neg copy copy conv");
+    takes(&conv(1, "[0,130]"), "neg copy conv");
+    takes(&conv(1, "[64,64]"), "neg+conv");
+    takes(&conv(4, "[65,65]"), "neg+conv");
+    // Integers are padded with their zero point.
+    let bytes = "weights %w: i8[2,3,131]; const %zero: u8[] = [7]; %n = cast(%x) {to=u8}";
+    takes(&format!("{bytes}; %y = conv(%n, %w, %zero) {}", window(1, "[65,65]")), "cast copy copy conv");
+}
+
+#[test]
 fn a_backend_without_views_gets_none() {
     let backend = Kernels { views: false, lacks: &["transpose", "concat"], ..CPU };
     let program =
