@@ -18,7 +18,7 @@ use crate::Space;
 /// Adds an anchor with its operands and gives its result, or fails where the drawn numbers make no valid node.
 type Family = fn(&mut Sampler) -> rtvm_ir::Result<ValueId>;
 
-const FAMILIES: [Family; 15] = [
+const FAMILIES: &[Family] = &[
     Sampler::convolution,
     Sampler::square_convolution,
     Sampler::pointwise,
@@ -37,15 +37,15 @@ const FAMILIES: [Family; 15] = [
 ];
 
 /// Shapes for which only a CPU has templates or algorithms of their own.
-const CPU_FAMILIES: [Family; 5] =
-    [Sampler::chain, Sampler::chain, Sampler::thin, Sampler::plain_convolution, Sampler::few_rows];
+const CPU_FAMILIES: &[Family] =
+    &[Sampler::chain, Sampler::chain, Sampler::thin, Sampler::plain_convolution, Sampler::few_rows];
 
 /// An endless seeded series of tasks that the target has templates for, taking the operator families in turn.
 pub fn samples(target: &Target, seed: u64) -> impl Iterator<Item = Task> + use<> {
     const ATTEMPTS: usize = 100;
     let (target, mut seeds) = (target.clone(), StdRng::seed_from_u64(seed));
-    let special = if matches!(target, Target::Cpu(_)) { &CPU_FAMILIES[..] } else { &[] };
-    FAMILIES.into_iter().chain(special.iter().copied()).cycle().filter_map(move |family| {
+    let special = if matches!(target, Target::Cpu(_)) { CPU_FAMILIES } else { &[] };
+    FAMILIES.iter().chain(special).copied().cycle().filter_map(move |family| {
         let mut draw = || Sampler::new(&target, seeds.random()).task(family).ok();
         (0..ATTEMPTS).filter_map(|_| draw()).find(|task| Space::of(task, &target).is_ok())
     })
