@@ -30,6 +30,7 @@ fn load_tune_save_run() -> rtvm::Result<()> {
     assert!(rtvm_ops::relative_error(&actual, &expected) < 1e-5);
 
     assert!(model.run(&[("image", &data)]).unwrap_err().to_string().contains("'image'"));
+    assert_eq!(model.with_samples(&[("image", &data)]).unwrap_err().kind(), rtvm::ErrorKind::Input);
     assert_eq!(model.notices(), [""; 0]);
     Ok(())
 }

@@ -41,7 +41,7 @@ pub fn with_runtime(model: &Model, inner: rtvm_runtime::Model) -> Model {
 /// Like [`Options::apply_best`](crate::Options::apply_best), from a store's name and its exported best records.
 #[cfg(feature = "tune")]
 pub fn apply_exported(mut options: crate::Options, (name, records): (String, String)) -> crate::Options {
-    options.exported = Some((name, records));
+    options.tuned = Some(crate::records::Tuned::Exported(name, records));
     options
 }
 

@@ -41,10 +41,12 @@ mod model;
 mod options;
 mod profile;
 mod quantisation;
+#[cfg_attr(not(feature = "tune"), path = "no_records.rs")]
 mod records;
 #[allow(missing_docs, reason = "only `internal` exports it")]
 mod source;
 mod tensor;
+mod trace;
 #[cfg(feature = "tune")]
 mod tuning;
 

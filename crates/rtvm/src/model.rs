@@ -7,6 +7,7 @@ use rtvm_ir::{Dim, TensorType};
 
 use crate::records::Records;
 use crate::source::Source;
+use crate::tensor::unwrapped;
 use crate::{DType, Error, Options, Result, Tensor};
 
 /// A compiled model. It never changes, and any number of threads may run it at once.
@@ -62,9 +63,12 @@ impl Model {
     /// It takes the place of [`Options::shape`] where the inputs' values decide shapes inside the model, as the number
     /// of detections or the length of an utterance does. The values themselves are not saved.
     pub fn with_samples(&self, inputs: &[(&str, &Tensor)]) -> Result<Self> {
-        let inputs: Vec<_> = inputs.iter().map(|&(name, tensor)| (name, &tensor.0)).collect();
-        let inner = rtvm_runtime::in_order(self.inner.graph(), &inputs).and_then(|all| self.inner.with_samples(all));
-        Ok(Self { inner: inner.map_err(Error::new)?, records: self.records.clone() })
+        let inner = self.inner.with_samples(self.in_order(inputs)?).map_err(Error::from_runtime)?;
+        Ok(Self { inner, records: self.records.clone() })
+    }
+
+    pub(crate) fn in_order(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<rtvm_ir::Tensor>> {
+        rtvm_runtime::in_order(self.inner.graph(), &unwrapped(inputs)).map_err(Error::from_runtime)
     }
 
     /// Writes a module, by convention `NAME.rtvm`. A failure leaves any earlier file as it was.
@@ -76,8 +80,7 @@ impl Model {
     ///
     /// The first run packs the weights, and the first at each set of input shapes generates code for it.
     pub fn run(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<Tensor>> {
-        let inputs: Vec<_> = inputs.iter().map(|&(name, tensor)| (name, &tensor.0)).collect();
-        Ok(self.inner.run(&inputs).map_err(Error::from_runtime)?.into_iter().map(Tensor).collect())
+        Ok(self.inner.run(&unwrapped(inputs)).map_err(Error::from_runtime)?.into_iter().map(Tensor).collect())
     }
 
     /// What [`Model::run`] must be given.

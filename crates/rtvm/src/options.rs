@@ -41,11 +41,9 @@ pub struct Options {
     workspace: Option<usize>,
     pub(crate) elsewhere: Option<rtvm_runtime::Hardware>,
     #[cfg(feature = "tune")]
-    pub(crate) store: Option<std::path::PathBuf>,
+    pub(crate) tuned: Option<crate::records::Tuned>,
     #[cfg(feature = "tune")]
     pub(crate) no_records: bool,
-    #[cfg(feature = "tune")]
-    pub(crate) exported: Option<(String, String)>,
 }
 
 impl Options {
@@ -96,7 +94,7 @@ impl Options {
         self
     }
 
-    /// Leaves a pass out, to find a fault or to see what the pass gains. Passes' names may change between releases.
+    /// Leaves a pass out, to find a fault or to see what the pass gains.
     pub fn disable_pass(mut self, name: impl Into<String>) -> Self {
         self.disabled_passes.push(name.into());
         self
@@ -111,7 +109,7 @@ impl Options {
     /// Takes each task's best schedule from this tuning store, which must exist, in place of a module's own.
     #[cfg(feature = "tune")]
     pub fn apply_best(mut self, store: impl Into<std::path::PathBuf>) -> Self {
-        self.store = Some(store.into());
+        self.tuned = Some(crate::records::Tuned::Store(store.into()));
         self
     }
 
@@ -142,7 +140,9 @@ impl Options {
         base.min_shapes.extend(self.min_shapes.clone());
         base.max_shapes.extend(self.max_shapes.clone());
         base.target = self.target.clone().unwrap_or(base.target);
-        self.elsewhere.clone().into_iter().for_each(|hardware| base.aim_at(hardware));
+        if let Some(hardware) = &self.elsewhere {
+            base.aim_at(hardware.clone());
+        }
         base.threads = self.threads.or(base.threads);
         base.workspace = self.workspace.or(base.workspace);
         base.passes.opt_level = self.opt_level.unwrap_or(base.passes.opt_level);

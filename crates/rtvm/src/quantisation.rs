@@ -1,6 +1,6 @@
 //! Quantising a float model to int8.
 
-use crate::{Error, Model, Result, Tensor};
+use crate::{Model, Result, Tensor};
 
 /// How the range of each activation is chosen from what it holds on the samples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,6 +43,7 @@ impl QuantiseOptions {
 }
 
 /// What [`Model::quantise`] gives.
+#[derive(Debug)]
 #[non_exhaustive]
 pub struct Quantised {
     /// The model in int8. [`Model::save`] keeps it so.
@@ -61,11 +62,7 @@ impl Model {
         samples: &[impl AsRef<[(&'a str, &'a Tensor)]>],
         options: &QuantiseOptions,
     ) -> Result<Quantised> {
-        let in_order = |sample: &[(&str, &Tensor)]| {
-            let named: Vec<_> = sample.iter().map(|&(name, tensor)| (name, &tensor.0)).collect();
-            rtvm_runtime::in_order(self.inner.graph(), &named).map_err(Error::from_runtime)
-        };
-        let samples = samples.iter().map(|sample| in_order(sample.as_ref())).collect::<Result<Vec<_>>>()?;
+        let samples = samples.iter().map(|sample| self.in_order(sample.as_ref())).collect::<Result<Vec<_>>>()?;
         let (model, report) = crate::internal::quantise(self, &samples, options.0)?;
         let kept_in_fp32 = report.keep_fp32.into_iter().map(|layer| layer.node).collect();
         Ok(Quantised { model, error: report.held_out_error, kept_in_fp32 })

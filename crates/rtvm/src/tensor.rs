@@ -135,3 +135,8 @@ impl Tensor {
         self.0.bytes()
     }
 }
+
+/// Named inputs, as the runtime takes them.
+pub(crate) fn unwrapped<'a>(inputs: &[(&'a str, &'a Tensor)]) -> Vec<(&'a str, &'a rtvm_ir::Tensor)> {
+    inputs.iter().map(|&(name, tensor)| (name, &tensor.0)).collect()
+}

@@ -81,6 +81,7 @@ fn quantising<'a, Sample: AsRef<[(&'a str, &'a Tensor)]>>(result: Quantised) -> 
     let _: fn(QuantiseOptions, f64) -> QuantiseOptions = QuantiseOptions::max_error;
     value::<QuantiseOptions>();
     shared::<Quantised>();
+    let _: &dyn Debug = &result;
     choice(&[Ranges::MinMax, Ranges::Percentile, Ranges::LeastError]);
     (result.model, result.error, result.kept_in_fp32)
 }
@@ -113,7 +114,10 @@ fn every_public_item_is_used_above() {
     let name = |text: &str| text.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap().to_owned();
     let mut items = Vec::new();
     for file in Path::new(env!("CARGO_MANIFEST_DIR")).join("src").read_dir().unwrap().map(|file| file.unwrap().path()) {
-        if ["internal.rs", "records.rs", "source.rs"].iter().any(|private| file.ends_with(private)) {
+        if ["internal.rs", "no_records.rs", "records.rs", "source.rs", "trace.rs"]
+            .iter()
+            .any(|private| file.ends_with(private))
+        {
             continue;
         }
         // rustfmt starts a type's block in the first column, and indents its members once.
