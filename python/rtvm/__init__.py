@@ -5,15 +5,15 @@ import sys
 from types import ModuleType
 
 from rtvm import _native, capi
-from rtvm.binding import IOBinding
-from rtvm.command import compile, tune
-from rtvm.description import ModelMetadata, NodeArg
+from rtvm._binding import IOBinding
+from rtvm._command import compile, tune
+from rtvm._description import ModelMetadata, NodeArg
+from rtvm._notices import set_default_logger_severity
+from rtvm._options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
+from rtvm._providers import get_all_providers, get_available_providers, get_device
+from rtvm._session import InferenceSession
+from rtvm._values import OrtValue
 from rtvm.errors import Error
-from rtvm.notices import set_default_logger_severity
-from rtvm.options import ExecutionMode, ExecutionOrder, GraphOptimizationLevel, RunOptions, SessionOptions
-from rtvm.providers import get_all_providers, get_available_providers, get_device
-from rtvm.session import InferenceSession
-from rtvm.values import OrtValue
 
 __version__ = _native.__version__
 __all__ = [

@@ -1,3 +1,3 @@
-from rtvm.command import main
+from rtvm._command import main
 
 main()

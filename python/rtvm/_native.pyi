@@ -4,7 +4,7 @@ from typing import Any, final
 
 from numpy.typing import NDArray
 
-from rtvm.options import Settings
+from rtvm._options import Settings
 
 __version__: str
 

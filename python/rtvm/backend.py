@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
+from rtvm._options import SessionOptions
+from rtvm._providers import CPU, CUDA, WEBGPU, get_available_providers
+from rtvm._session import InferenceSession
 from rtvm.errors import InvalidArgument
-from rtvm.options import SessionOptions
-from rtvm.providers import CPU, CUDA, WEBGPU, get_available_providers
-from rtvm.session import InferenceSession
 
 Model = onnx.ModelProto | InferenceSession | str | bytes | os.PathLike[str]
 

@@ -15,14 +15,14 @@ from rtvm import errors
 
 @pytest.fixture
 def command(script):
-    return lambda *arguments: script(f"sys.argv[1:] = {list(arguments)}; rtvm.command.main()")
+    return lambda *arguments: script(f"sys.argv[1:] = {list(arguments)}; rtvm._command.main()")
 
 
 def test_the_command_runs_and_has_its_exit_status(net, command, start):
     assert command("--version") == f"rtvm {rtvm.__version__}\n"
     assert "mean" in command("run", "net.onnx")
     assert "first" in command("bench", "net.onnx", "--runs", "2", "--warmup", "1").lower()
-    statuses = [start(f"sys.argv[1:] = {line}; rtvm.command.main()").wait() for line in [["run", "absent"], ["walk"]]]
+    statuses = [start(f"sys.argv[1:] = {line}; rtvm._command.main()").wait() for line in [["run", "absent"], ["walk"]]]
     assert statuses == [1, 2]
 
 

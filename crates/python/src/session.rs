@@ -16,7 +16,7 @@ use crate::running::{self, Wanted};
 use crate::value::{Value, device_named};
 use crate::{arrays, detached};
 
-/// `rtvm.options.Settings`. What is `None` has its default, or a module's own value.
+/// `rtvm._options.Settings`. What is `None` has its default, or a module's own value.
 #[derive(FromPyObject)]
 struct Settings {
     threads: Option<usize>,

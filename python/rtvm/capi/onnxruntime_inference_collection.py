@@ -1,5 +1,5 @@
-from rtvm.binding import IOBinding
-from rtvm.session import InferenceSession
-from rtvm.values import OrtValue
+from rtvm._binding import IOBinding
+from rtvm._session import InferenceSession
+from rtvm._values import OrtValue
 
 __all__ = ["IOBinding", "InferenceSession", "OrtValue"]

@@ -1,4 +1,5 @@
-from rtvm.description import ModelMetadata, NodeArg
+from rtvm._description import ModelMetadata, NodeArg
+from rtvm._options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
 from rtvm.errors import (
     EPFail,
     Fail,
@@ -9,7 +10,6 @@ from rtvm.errors import (
     NotImplemented,
     RuntimeException,
 )
-from rtvm.options import ExecutionMode, GraphOptimizationLevel, RunOptions, SessionOptions
 
 __all__ = [
     "EPFail",

@@ -10,7 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, NoReturn
 
-from rtvm import _native, errors, notices
+from rtvm import _native, _notices, errors
 
 StrPath = str | os.PathLike[str]
 
@@ -57,7 +57,7 @@ def best_records(store: str) -> str:
         raise errors.Fail(export.stderr.strip().removeprefix("error: "))
     for text in export.stderr.splitlines():
         if text.startswith("notice: "):
-            notices.teller(-1)(text.removeprefix("notice: "))
+            _notices.teller(-1)(text.removeprefix("notice: "))
     return export.stdout
 
 
@@ -68,7 +68,7 @@ def _launcher() -> list[str]:
     program = (
         "import sys; from importlib import machinery, util; "
         f"spec = machinery.PathFinder.find_spec('rtvm', [{home!r}]); "
-        "sys.modules['rtvm'] = rtvm = util.module_from_spec(spec); spec.loader.exec_module(rtvm); rtvm.command.main()"
+        "sys.modules['rtvm'] = rtvm = util.module_from_spec(spec); spec.loader.exec_module(rtvm); rtvm._command.main()"
     )
     return [sys.executable, "-I", "-S", "-c", program]
 
@@ -114,7 +114,7 @@ def _run(subcommand: str, model: StrPath, options: Mapping[str, Any], verbose: b
                 if verbose:
                     print(text, end="", file=sys.stderr)
                 elif text.startswith("notice: "):
-                    notices.teller(-1)(text.removeprefix("notice: ").rstrip())
+                    _notices.teller(-1)(text.removeprefix("notice: ").rstrip())
         except BaseException:
             # A notebook interrupts this process alone. A second signal loses no finished trial either.
             command.send_signal(signal.SIGINT)

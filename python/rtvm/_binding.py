@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from rtvm._native import Value
+from rtvm._values import OrtValue, device, tensor_type
 from rtvm.errors import InvalidArgument
-from rtvm.values import OrtValue, device, tensor_type
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from rtvm.description import NodeArg
-    from rtvm.session import InferenceSession
+    from rtvm._description import NodeArg
+    from rtvm._session import InferenceSession
 
 
 class IOBinding:

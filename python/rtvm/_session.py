@@ -12,13 +12,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from rtvm import _native, errors, notices
-from rtvm.binding import IOBinding, require_port
-from rtvm.description import Description, ModelMetadata, NodeArg
-from rtvm.elements import BY_NATIVE_NAME
-from rtvm.options import RunOptions, SessionOptions, Settings
-from rtvm.providers import CPU, CUDA, WEBGPU, Provider, ProviderOptions, Providers, usable
-from rtvm.values import OrtValue, input_value
+from rtvm import _native, _notices, errors
+from rtvm._binding import IOBinding, require_port
+from rtvm._description import Description, ModelMetadata, NodeArg
+from rtvm._elements import BY_NATIVE_NAME
+from rtvm._options import RunOptions, SessionOptions, Settings
+from rtvm._providers import CPU, CUDA, WEBGPU, Provider, ProviderOptions, Providers, usable
+from rtvm._values import OrtValue, input_value
 
 
 class InferenceSession:
@@ -51,7 +51,7 @@ class InferenceSession:
         options = self._options
         chosen = usable(providers, provider_options) if providers else []
         settings = Settings(options, chosen[0] if chosen else None)
-        tell = notices.teller(options.log_severity_level)
+        tell = _notices.teller(options.log_severity_level)
         started = time.time_ns()
         session = _native.Session(self._source, chosen[0].target if chosen else None, settings, tell)
         if session.device is None:

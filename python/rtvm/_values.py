@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from rtvm._elements import BY_NATIVE_NAME, ElementType, element_type
 from rtvm._native import Value
-from rtvm.elements import BY_NATIVE_NAME, ElementType, element_type
+from rtvm._providers import require_first_device
 from rtvm.errors import InvalidArgument
-from rtvm.providers import require_first_device
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

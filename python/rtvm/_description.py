@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rtvm import _native
-from rtvm.elements import BY_NATIVE_NAME
+from rtvm._elements import BY_NATIVE_NAME
 
 _OWN_KEYS = "rtvm."
 

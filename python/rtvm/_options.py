@@ -6,8 +6,8 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any, NoReturn
 
-from rtvm import command, errors
-from rtvm.providers import CUDA, TENSORRT, Provider, require_first_device
+from rtvm import _command, errors
+from rtvm._providers import CUDA, TENSORRT, Provider, require_first_device
 
 
 class GraphOptimizationLevel(IntEnum):
@@ -140,5 +140,5 @@ class Settings:
         self.threads = options.intra_op_num_threads if options.intra_op_num_threads > 0 else None
         self.precision = named("precision")
         store = named("tuning_store")
-        self.records = (Path(store).name, command.best_records(store)) if store else None
+        self.records = (Path(store).name, _command.best_records(store)) if store else None
         self.profile = bool(options.enable_profiling)
