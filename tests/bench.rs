@@ -140,13 +140,17 @@ fn untuned_leaves_out_a_modules_records() {
 fn a_baseline_fails_on_a_regression_or_with_nothing_to_compare() {
     let here = Sandbox::new();
     let bench = "bench small.onnx --runs 6 --first-runs 0";
-    here.ok(&format!("{bench} --json old.json"));
+    here.ok(&format!("{bench} --against ort --json old.json"));
     for (name, milliseconds) in [("quick.json", 1e-6), ("slow.json", 1e6)] {
         let mut old = here.read_json("old.json");
         old["results"][0]["engines"][0]["rounds_ms"] = json!(vec![milliseconds; 6]);
         fs::write(here.path(name), old.to_string()).unwrap();
     }
-    here.ok("bench --from old.json --baseline old.json").shows(&["within the noise"]);
+    here.ok("bench --from old.json --baseline old.json --json same.json").shows(&["within the noise"]);
+    assert_eq!(
+        here.read_json("same.json")["results"][0]["baseline"]["witness"],
+        json!({"title": "ONNX Runtime", "ratio": 1.0})
+    );
     here.ok(&format!("{bench} --baseline slow.json")).shows(&["Against the baseline", "faster"]);
     here.fails(&format!("{bench} --baseline quick.json --json new.json"))
         .says(&["slower than in quick.json", "small.onnx"]);

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::formats;
 use crate::support::{Sandbox, python};
 
 const HOSTILE: &str = "=cmd|' <script>alert(1)</script><img src=x onerror=\"a\">[l](u)&amp;\u{1b}\u{ffff}";
@@ -124,10 +125,14 @@ fn files_that_are_no_results_are_refused_by_name() {
     let here = Sandbox::new();
     fs::write(here.path("newer.json"), r#"{"version": 2}"#).unwrap();
     fs::write(here.path("none.json"), r#"{"version": 1, "rtvm": "0.1.0", "results": []}"#).unwrap();
+    let mut damaged: Value = serde_json::from_slice(&fs::read(formats::folder(1).join("bench.json")).unwrap()).unwrap();
+    damaged["results"][0]["engines"][0]["latency_ms"]["min"] = json!("n/a");
+    fs::write(here.path("damaged.json"), damaged.to_string()).unwrap();
     for flag in ["--from", "small.onnx --baseline"] {
         for (file, why) in [
             ("newer.json", "version 2"),
             ("none.json", "no results"),
+            ("damaged.json", "n/a"),
             ("lone.npy", "--json"),
             ("absent", "cannot read"),
         ] {

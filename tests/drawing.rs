@@ -61,6 +61,6 @@ fn names_stay_text() {
     assert_eq!(picture["kinds"], serde_json::json!(["g", "path", "rect", "style", "svg", "text", "title"]));
     let name = "</title></text><script>alert(\"&amp;\")</script>]]>\\u0000\\uffff\\u202e";
     assert_eq!(cards(&picture, name).len(), 4, "a node and an output on each side: {picture}");
-    here.exits(2, "inspect small.onnx --svg small.onnx").says(&["the model itself"]);
+    here.exits(2, "inspect small.onnx --svg small.onnx").says(&["an ONNX file"]);
     here.fails("inspect open.onnx --svg graph.svg").says(&["--shapes"]);
 }

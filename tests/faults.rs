@@ -22,6 +22,8 @@ fn a_wrong_input_is_named_with_what_was_expected_and_what_came() {
         ("wrong_rank.npz", &["'data'", expected, "f32[3,16,16]"]),
         ("empty.npz", &["'data'", expected, "missing"]),
         ("strings.npz", &["strings.npz", "'data'", "not a number"]),
+        ("pickled.npy", &["pickled.npy", "Python objects", "numpy.savez"]),
+        ("grey.png", &["grey.png", "a picture", "--image"]),
         ("small.onnx", &["small.onnx", "expected an .npz"]),
         ("absent.npz", &["absent.npz", "No such file"]),
     ] {
@@ -31,6 +33,8 @@ fn a_wrong_input_is_named_with_what_was_expected_and_what_came() {
     }
     here.fails("run small.onnx --image small_inputs.npz").says(&["small_inputs.npz", "JPEG or PNG"]);
     here.fails("run fragile.onnx --image grey.png").says(&["input 'x'", "four axes"]);
+    here.fails("run small.onnx --image picture.gif").says(&["picture.gif", "Gif", "convert it"]);
+    here.fails("run no_deviation.onnx --image grey.png").says(&["only one of image_mean and image_std"]);
     here.fails("compile small.onnx --shapes image:1x3").says(&["'image'", "'data'"]);
 }
 
@@ -53,6 +57,13 @@ fn damaged_files_are_refused_by_name() {
             here.fails(command).says(&["error: damaged"]);
         }
     }
+    let photo = fs::read(here.path("photo.jpg")).unwrap();
+    for length in [3, 30, photo.len() / 2, photo.len() - 9] {
+        fs::write(here.path("damaged"), &photo[..length]).unwrap();
+        here.fails("run small.onnx --image damaged").says(&["error: damaged", "cut short"]);
+    }
+    fs::write(here.path("trailed.jpg"), [&photo[..], b"what a phone appends"].concat()).unwrap();
+    here.ok("run small.onnx --image trailed.jpg");
     here.fails("inspect absent.onnx").says(&["absent.onnx", "No such file"]);
     here.fails("inspect grey.png").says(&["grey.png"]);
     here.fails("inspect .");
@@ -74,10 +85,38 @@ fn what_a_failed_download_leaves_is_recognised_in_place_of_any_file() {
             ("a.npz", "run small.onnx --inputs a.npz"),
             ("a.pb", "run small.onnx --inputs a.pb"),
             ("a.jpg", "run small.onnx --image a.jpg"),
+            ("a.json", "bench --from a.json"),
         ] {
             fs::write(here.path(file), contents).unwrap();
             here.fails(command).says(&[file, cause]);
         }
+        if !contents.is_empty() {
+            here.fails("db import a.json").says(&["a.json", cause]);
+        }
+    }
+    here.fails("db import .").says(&["rtvm db merge"]);
+    assert!(!here.path("tune.db").exists());
+}
+
+#[test]
+fn no_result_replaces_a_model_or_an_input() {
+    let here = Sandbox::new();
+    here.ok("tune small.onnx --trials 1");
+    here.ok("compile small.onnx");
+    for (command, file) in [
+        ("bench --json FILE small.onnx", "mixed.onnx"),
+        ("bench --profile FILE small.onnx", "small.rtvm"),
+        ("bench --onnx=small.onnx --saveEngine=FILE", "mixed.onnx"),
+        ("compile small.rtvm -o FILE", "small.onnx"),
+        ("compile small.onnx --inputs FILE -o FILE", "small_inputs.npz"),
+        ("run small.onnx --inputs FILE --outputs ./FILE", "small_inputs.npz"),
+        ("run small.onnx --image FILE --outputs FILE", "grey.png"),
+        ("inspect small.rtvm --svg FILE", "small.onnx"),
+        ("db export -o FILE", "small.rtvm"),
+    ] {
+        let before = fs::read(here.path(file)).unwrap();
+        here.exits(2, &command.replace("FILE", file)).says(&[file, "would be replaced"]);
+        assert!(fs::read(here.path(file)).unwrap() == before, "{command}");
     }
 }
 
@@ -102,6 +141,7 @@ fn wrong_usage_has_its_own_status() {
         "compile small.onnx --calibrate small_inputs.npz",
         "compile small.onnx -o small.onnx",
         "run small.onnx --outputs small.onnx",
+        "bench small.onnx --json -",
     ] {
         assert_eq!(here.exits(2, arguments).stdout, "");
     }

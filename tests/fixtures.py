@@ -71,6 +71,8 @@ def small():
     np.savez(FOLDER / "fortran.npz", data=np.asfortranarray(data))
     np.savez(FOLDER / "big_endian.npz", data=data.astype(">f4"))
     np.save(FOLDER / "lone.npy", data)
+    np.savez(FOLDER / "unnamed.npz", data)
+    np.save(FOLDER / "pickled.npy", {"data": data})
     np.savez(FOLDER / "float64.npz", data=data.astype(np.float64))
     np.savez(FOLDER / "too_large.npz", data=np.full(data.shape, 1e300))
     onnx.save_tensor(onnx.numpy_helper.from_array(data), FOLDER / "lone.pb")
@@ -186,6 +188,14 @@ def pictures():
     for name, (stored, options, seen) in cases.items():
         Image.fromarray(stored).save(FOLDER / f"{name}.png", **options)
         np.savez(FOLDER / f"{name}_expected.npz", y=np.ascontiguousarray(seen.transpose(2, 0, 1)[None] / 255, "f4"))
+
+    text = "(float[1,2,4,1] x) => (float[1,2,4,1] y) { y = Identity (x) }"
+    save("grey_mirror", text, metadata={"image_mean": [0.5], "image_std": [0.25], "image_crop": 1})
+    save("no_deviation", text, metadata={"image_mean": [0.5]})
+    np.savez(FOLDER / "grey_mirror_expected.npz", y=np.float32((pixels[None, ..., :1] / 255 - 0.5) / 0.25))
+    # As in a camera's thumbnail, a JPEG's last two bytes stand before the picture too.
+    Image.open(Path(__file__).parents[1] / "models/cat.jpg").save(FOLDER / "photo.jpg", comment=b"\xff\xd9")
+    Image.fromarray(pixels).save(FOLDER / "picture.gif")
 
 
 if len(sys.argv) > 2:

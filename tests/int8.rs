@@ -68,6 +68,7 @@ fn a_folder_of_pictures_calibrates() {
     for name in ["upright.png", "wide.png", "grey.png", "small.onnx"] {
         std::fs::copy(here.path(name), here.path("pictures").join(name)).unwrap();
     }
+    std::fs::write(here.path("pictures/._upright.png"), "what macOS knows of it").unwrap();
     here.ok(compile).says(&["from 2 samples", "on 1 held out"]);
 }
 

@@ -90,7 +90,8 @@ fn shells_complete_subcommands_options_and_values() {
     fs::write(here.path("rtvm.bash"), here.ok("completions bash").stdout).unwrap();
     let script = r#"source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
         _rtvm rtvm "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
-    let cases = [("tu", "tune"), ("compile --app", "--apply-best"), ("run --precision fp", "fp32 fp16")];
+    let cases =
+        [("be", "bench"), ("--v", "--version"), ("compile --app", "--apply-best"), ("run --precision fp", "fp32 fp16")];
     for (typed, offered) in cases {
         let mut bash = Command::new("bash");
         bash.args(["-c", script]).arg(here.path("rtvm.bash")).arg("rtvm").args(typed.split(' '));

@@ -19,6 +19,10 @@ fn the_table_accounts_for_every_node_and_marks_the_host_path() {
     assert!(row.starts_with("host mul") && row.contains("HOST PATH"), "{row}");
 
     let profile = here.ok("run mixed.onnx --profile --runs 3 --json").json();
+    let summary = here.ok("inspect mixed.onnx --json").json();
+    for key in ["target", "hardware", "threads", "precision"] {
+        assert!(profile[key] == summary[key] && !profile[key].is_null(), "{key}");
+    }
     let rows = profile["rows"].as_array().unwrap();
     let nodes = rows.iter().flat_map(|row| names(&row["nodes"])).sorted().dedup().collect_vec();
     assert_eq!(nodes, ["first_node", "narrow_node", "square_node", "wide_node", "y_node"]);
@@ -45,7 +49,7 @@ fn the_trace_has_each_run_with_its_fused_nodes() {
         events.iter().filter(|event| event["cat"] == "Node").map(|event| names(&event["args"]["nodes"]).collect_vec());
     assert_eq!(fused.filter(|nodes| nodes == &["stem_node", "normal_node", "active_node"]).count(), 2);
 
-    here.exits(2, "run small.onnx --profile small.onnx").says(&["the model itself"]);
+    here.exits(2, "run small.onnx --profile small.onnx").says(&["an ONNX file"]);
     here.fails("run small.onnx --runs 1 --profile missing/trace.json").says(&["missing/trace.json", "cannot write"]);
 }
 

@@ -96,7 +96,8 @@ fn inspect_shows_each_form() {
 #[test]
 fn arrays_may_be_saved_in_any_of_numpys_ways() {
     let here = Sandbox::new();
-    for file in ["compressed.npz", "fortran.npz", "big_endian.npz", "lone.npy", "float64.npz", "lone.pb"] {
+    for file in ["compressed.npz", "fortran.npz", "big_endian.npz", "lone.npy", "unnamed.npz", "float64.npz", "lone.pb"]
+    {
         here.ok(&format!("run small.onnx --inputs {file} --outputs out.npz"));
         assert!(here.output_error("small") < 1e-5, "{file}");
     }
@@ -123,6 +124,8 @@ fn pictures_are_turned_upright_cropped_and_made_opaque_colour() {
         here.ok(&format!("run mirror.onnx --image {name}.png --outputs out.npz"));
         assert!(here.output_error(name) < 1e-6, "{name}");
     }
+    here.ok("run grey_mirror.onnx --image grey.png --outputs out.npz");
+    assert!(here.output_error("grey_mirror") < 1e-6);
     let classes = here.ok("run small.onnx --image wide.png").says(&["assuming ImageNet's", "no labels"]);
     assert_eq!(classes.stdout.matches('%').count(), 5);
 }
@@ -143,5 +146,15 @@ fn a_cpu_without_a_back_end_is_right_and_says_so() {
     for model in ["small.onnx", "small.rtvm"] {
         here.ok(&format!("run {model} --inputs small_inputs.npz --outputs out.npz")).says(&["notice", "AVX2"]);
         assert!(here.output_error("small") < 1e-5);
+    }
+}
+
+#[test]
+fn shapes_that_are_given_replace_the_last_tunings_samples() {
+    let here = Sandbox::new();
+    here.ok("tune small.onnx --inputs small_inputs.npz --trials 1 --log=it's.db").says(&[r#"--log "it's.db""#]);
+    for (options, batch) in [("", 2), ("--shapes data:5x3x16x16", 5)] {
+        here.ok(&format!("compile --apply-best --log=it's.db {options}"));
+        assert_eq!(here.ok("inspect small.rtvm --json").json()["shapes"]["data"][0], batch);
     }
 }

@@ -18,6 +18,8 @@ fn every_command_takes_a_model_whose_shapes_depend_on_data() {
     let here = Sandbox::new();
     here.ok("inspect selecting.onnx --inputs selecting_inputs.npz").shows(&["host nonzero", "in 'y_node', run"]);
     here.ok("inspect selecting.onnx --target cuda:sm_90 --inputs selecting_inputs.npz --emit ptx").shows(&[".entry"]);
+    let fused = here.ok("inspect selecting.onnx --inputs selecting_inputs.npz --ir fusion").stdout;
+    assert!(fused.contains("reduce") && fused.matches("// fusion").count() > 1, "every segment is shown:\n{fused}");
     here.ok("tune selecting.onnx --inputs selecting_inputs.npz --trials 12").shows(&["matmul", "0 failed"]);
     here.ok("compile --apply-best");
     let module = here.ok("inspect selecting.rtvm --json");

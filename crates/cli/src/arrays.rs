@@ -1,13 +1,15 @@
 //! NumPy's `.npz` and `.npy` files, and ONNX's `.pb` test data.
 
-use std::io::{self, BufRead, BufReader, BufWriter, Cursor, Read, Write};
+use std::io::{self, BufRead, BufWriter, Cursor, Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use npyz::zip::write::FileOptions;
 use npyz::zip::{CompressionMethod, ZipArchive, ZipWriter};
-use npyz::{Endianness, NpyHeader, Order, WriteOptions, WriterBuilder};
+use npyz::{Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
 use rtvm_ir::{DType, Tensor, Transpose};
+
+use crate::files;
 
 /// NumPy's kind and size of each element type that it has.
 const TYPES: [(DType, &str); 12] = [
@@ -35,62 +37,65 @@ pub enum File {
 }
 
 pub fn read(path: &Path) -> Result<File> {
-    let read = || {
-        if path.is_dir() {
-            return read_test_data(path).map(File::Numbered);
-        }
-        if path.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("pb")) {
-            return Ok(File::Lone(read_tensor(path)?.1));
-        }
-        let mut file = open(path)?;
-        if file.fill_buf()?.starts_with(b"\x93NUMPY") {
-            return Ok(File::Lone(read_array(file)?));
-        }
-        // An archive's table of contents is at its end, where a pipe cannot seek to.
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).context("cannot read it")?;
-        let mut archive =
-            ZipArchive::new(Cursor::new(bytes)).context("expected an .npz file, as numpy.savez writes")?;
-        let mut named = Vec::new();
-        for index in 0..archive.len() {
-            let entry = archive.by_index(index)?;
-            ensure!(!entry.name().ends_with("data.pkl"), "it is a PyTorch file; save its tensors with numpy.savez");
-            if let Some(name) = npyz::npz::array_name_from_file_name(entry.name()).map(str::to_owned) {
-                let array = read_array(entry).with_context(|| format!("array '{name}'"))?;
-                named.push((name, array));
-            }
-        }
-        anyhow::Ok(File::Named(named))
-    };
-    read().with_context(|| path.display().to_string())
+    let file = if path.is_dir() { read_test_data(path).map(File::Numbered) } else { read_file(path) };
+    file.with_context(|| path.display().to_string())
 }
 
-/// Opens a file of inputs, unless it is what a failed download leaves.
-pub fn open(path: &Path) -> Result<BufReader<std::fs::File>> {
-    let mut file = BufReader::new(std::fs::File::open(path).context("cannot read it")?);
-    match rtvm_onnx::failed_download(file.fill_buf().context("cannot read it")?) {
-        Some(description) => bail!(description),
-        None => Ok(file),
+/// Its first bytes tell its kind, except that an ONNX tensor has only its name to go by.
+fn read_file(path: &Path) -> Result<File> {
+    let mut file = files::open(path)?;
+    let start = file.fill_buf()?;
+    if start.starts_with(b"\x93NUMPY") {
+        return read_array(file).map(File::Lone);
     }
+    let is_archive = start.starts_with(b"PK");
+    if !is_archive && !path.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("pb")) {
+        ensure!(
+            image::guess_format(start).is_err(),
+            "it is a picture, not an array; `run --image` takes one, and --calibrate a folder of them"
+        );
+        bail!("expected an .npz or .npy file, as numpy.savez and numpy.save write, or an ONNX tensor named NAME.pb");
+    }
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes).context("cannot read it")?;
+    if is_archive { read_archive(&bytes).map(File::Named) } else { Ok(File::Lone(read_tensor(&bytes)?.1)) }
+}
+
+/// From memory, since an archive's table of contents is at its end, where a pipe cannot seek to.
+fn read_archive(bytes: &[u8]) -> Result<Vec<(String, Tensor)>> {
+    let mut archive = ZipArchive::new(Cursor::new(bytes)).context("it is a damaged or incomplete .npz file")?;
+    let mut named = Vec::new();
+    for index in 0..archive.len() {
+        let entry = archive.by_index(index)?;
+        ensure!(!entry.name().ends_with("data.pkl"), "it is a PyTorch file; save its tensors with numpy.savez");
+        if let Some(name) = npyz::npz::array_name_from_file_name(entry.name()).map(str::to_owned) {
+            let array = read_array(entry).with_context(|| format!("array '{name}'"))?;
+            named.push((name, array));
+        }
+    }
+    Ok(named)
 }
 
 fn read_test_data(folder: &Path) -> Result<Vec<(String, Tensor)>> {
     let names = (0..).map(|index| format!("input_{index}.pb")).take_while(|name| folder.join(name).exists());
-    let tensors: Vec<_> = names.map(|name| read_tensor(&folder.join(&name)).context(name)).collect::<Result<_>>()?;
+    let read = |name: String| files::read(&folder.join(&name)).and_then(|bytes| read_tensor(&bytes)).context(name);
+    let tensors: Vec<_> = names.map(read).collect::<Result<_>>()?;
     ensure!(!tensors.is_empty(), "it is a folder with no input_0.pb; name an .npz, or one such as test_data_set_0");
     Ok(tensors)
 }
 
-fn read_tensor(path: &Path) -> Result<(String, Tensor)> {
-    let mut bytes = Vec::new();
-    open(path)?.read_to_end(&mut bytes).context("cannot read it")?;
-    rtvm_onnx::import_tensor(&bytes).context("expected one ONNX tensor")
+fn read_tensor(bytes: &[u8]) -> Result<(String, Tensor)> {
+    rtvm_onnx::import_tensor(bytes).context("expected one ONNX tensor")
 }
 
 fn read_array(mut source: impl Read) -> Result<Tensor> {
     let header = NpyHeader::from_reader(&mut source).context("its header is damaged")?;
     let unknown = || format!("its element type {} is not a number or a boolean", header.dtype().descr());
     let npyz::DType::Plain(element) = header.dtype() else { bail!(unknown()) };
+    ensure!(
+        element.type_char() != TypeChar::Object,
+        "it holds pickled Python objects, such as a dict or ragged lists; write arrays of numbers with numpy.savez"
+    );
     let code = format!("{}{}", element.type_char().to_str(), element.size_field());
     let &(dtype, _) = TYPES.iter().find(|(_, known)| *known == code).with_context(unknown)?;
     let mut shape: Vec<usize> = header.shape().iter().map(|&extent| extent as usize).collect();
@@ -118,7 +123,7 @@ pub fn type_name(dtype: DType) -> String {
 
 /// Writes an `.npz`, whole or not at all.
 pub fn write(path: &Path, arrays: &[(&str, &Tensor)]) -> Result<()> {
-    let write = |file: &mut std::fs::File| {
+    files::write(path, |file| {
         let mut archive = ZipWriter::new(BufWriter::new(file));
         for &(name, array) in arrays {
             let array = if array.dtype() == DType::BF16 { rtvm_ops::cast(array, DType::F32) } else { array.clone() };
@@ -131,8 +136,7 @@ pub fn write(path: &Path, arrays: &[(&str, &Tensor)]) -> Result<()> {
             archive.write_all(array.bytes())?;
         }
         archive.finish()?.flush()
-    };
-    rtvm_runtime::write_atomically(path, write).with_context(|| format!("{}: cannot write it", path.display()))
+    })
 }
 
 #[cfg(test)]

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::inputs::Inputs;
 use crate::options::CompileOptions;
-use crate::{WrongUsage, picture, plan_report, terminal};
+use crate::picture::Preparation;
+use crate::{WrongUsage, plan_report, terminal};
 
 pub const NO_SAMPLES: &str = "--precision int8 needs sample inputs for a float model; give --calibrate an .npz with \
     some 50 typical values of each input along its first axis, or a folder of JPEG or PNG images";
@@ -91,10 +92,13 @@ fn read_samples(model: &Model, path: &Path) -> Result<Vec<Vec<Tensor>>> {
     let listed = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut files: Vec<PathBuf> = listed.with_context(|| format!("{}: cannot read it", path.display()))?;
     let is_picture = |kind: &std::ffi::OsStr| ["jpg", "jpeg", "png"].iter().any(|own| kind.eq_ignore_ascii_case(own));
-    files.retain(|file| file.extension().is_some_and(is_picture));
+    // Beside each picture that macOS has copied lies a hidden file with the same extension.
+    let is_hidden = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b".");
+    files.retain(|file| file.extension().is_some_and(is_picture) && !file.file_name().is_some_and(is_hidden));
     ensure!(!files.is_empty(), "{}: it holds no JPEG or PNG files; supply typical images, or an .npz", path.display());
     files.sort();
-    picture::as_samples(model, &files)
+    let preparation = Preparation::of(model).context("--calibrate needs an .npz for this model")?;
+    files.iter().map(|file| Ok(preparation.apply(file)?.tensors().to_vec())).collect()
 }
 
 /// The inputs of each run. An input with a single sample is the same in all of them.

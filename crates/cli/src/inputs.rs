@@ -8,6 +8,9 @@ use rtvm_runtime::{Model, Shapes};
 
 use crate::{arrays, shapes, terminal};
 
+/// What `numpy.savez(file, array)` calls the array.
+const UNNAMED: &str = "arr_0";
+
 /// A tensor for each of a model's inputs, in their order.
 pub struct Inputs {
     names: Vec<String>,
@@ -23,23 +26,7 @@ impl Inputs {
     /// From an `.npz` whose arrays carry the inputs' names, from ONNX's test data, or from a lone array.
     pub fn read(model: &Model, file: &Path) -> Result<Self> {
         let (graph, names) = (model.graph(), names(model));
-        let named = match (arrays::read(file)?, names.as_slice()) {
-            (arrays::File::Named(named), _) => named,
-            (arrays::File::Lone(array), [name]) => vec![(name.clone(), array)],
-            (arrays::File::Lone(_), _) => {
-                bail!(
-                    "{}: it holds one array, but the model takes [{}]; use an .npz, or a folder of input_N.pb",
-                    file.display(),
-                    names.join(", ")
-                )
-            }
-            // A name that is no input's says nothing, so the place decides.
-            (arrays::File::Numbered(numbered), _) => (numbered.into_iter().enumerate())
-                .map(|(at, (own, array))| {
-                    (names.get(at).filter(|_| !names.contains(&own)).cloned().unwrap_or(own), array)
-                })
-                .collect(),
-        };
+        let named = with_names(arrays::read(file)?, &names).with_context(|| file.display().to_string())?;
         let convert = |(name, array): (String, Tensor)| {
             let wanted = names.iter().position(|own| *own == name).map(|at| graph.ty(graph.inputs[at]).dtype);
             let converted = as_float(&name, array, wanted).with_context(|| file.display().to_string())?;
@@ -78,6 +65,33 @@ impl Inputs {
     pub fn shapes(&self) -> Shapes {
         self.named().into_iter().map(|(name, tensor)| (name.to_owned(), tensor.shape().to_vec())).collect()
     }
+}
+
+/// Gives the inputs' `names` to the arrays that have none of their own.
+fn with_names(file: arrays::File, names: &[String]) -> Result<Vec<(String, Tensor)>> {
+    Ok(match (file, names) {
+        (arrays::File::Named(mut named), [name]) if named.len() == 1 && named[0].0 == UNNAMED => {
+            named[0].0.clone_from(name);
+            named
+        }
+        (arrays::File::Named(named), _) => named,
+        (arrays::File::Lone(array), [name]) => vec![(name.clone(), array)],
+        (arrays::File::Lone(_), _) => {
+            bail!(
+                "it holds one array, but the model takes [{}]; use an .npz, or a folder of input_N.pb",
+                names.join(", ")
+            )
+        }
+        (arrays::File::Numbered(mut numbered), _) => {
+            // A name that is no input's says nothing, so the place decides.
+            for ((own, _), by_place) in numbered.iter_mut().zip(names) {
+                if !names.contains(own) {
+                    own.clone_from(by_place);
+                }
+            }
+            numbered
+        }
+    })
 }
 
 /// Floats of another width are converted: NumPy makes float64 unless told otherwise, and has no bf16.

@@ -24,21 +24,6 @@ impl Loaded {
         Self::calibrated(source.compile(&options.for_library(store), None, &mut |_, _| {})?, options)
     }
 
-    /// To be looked at. A module for another kind of CPU stays so, where [`Loaded::from_file`] would replan it to run.
-    pub fn as_compiled(path: &Path, options: &CompileOptions, store: Option<&Path>) -> Result<Self> {
-        let (source, mut settings) = (Source::read(path)?, options.for_library(store));
-        if let Source::Module(module) = &source
-            && let Ok(hardware) = Hardware::resolve(
-                options.target.as_ref().unwrap_or(&module.options.target),
-                options.threads.or(module.options.threads),
-            )
-            && (hardware.device(), hardware.present) == (Device::Cpu, false)
-        {
-            settings = internal::aim_at(settings, hardware);
-        }
-        Self::calibrated(source.compile(&settings, None, &mut |_, _| {})?, options)
-    }
-
     /// Calibrates the model, if the options ask for that.
     pub fn calibrated(model: rtvm::Model, options: &CompileOptions) -> Result<Self> {
         let mut model = Self(model);
@@ -73,6 +58,17 @@ impl Loaded {
     pub fn tell_notices(&self) {
         self.0.notices().into_iter().for_each(terminal::notice);
     }
+}
+
+/// For the commands that run nothing. A module for another kind of CPU stays so, and is not replanned for this one.
+pub fn read_as_compiled(path: &Path, options: &CompileOptions) -> Result<Source> {
+    let mut source = Source::read(path)?;
+    if let Source::Module(module) = &mut source {
+        let target = options.target.as_ref().unwrap_or(&module.options.target);
+        let hardware = Hardware::resolve(target, options.threads.or(module.options.threads)).ok();
+        module.options.elsewhere = hardware.filter(|hardware| hardware.device() == Device::Cpu && !hardware.present);
+    }
+    Ok(source)
 }
 
 impl Deref for Loaded {

@@ -9,9 +9,7 @@ use rtvm_passes::Ranges;
 use rtvm_runtime::Shapes;
 use serde::{Deserialize, Serialize};
 
-use crate::{shapes, terminal};
-
-pub const DEFAULT_LOG: &str = "tune.db";
+use crate::{shapes, stores, terminal};
 
 #[derive(Clone, Copy, ValueEnum, Serialize, Deserialize)]
 pub enum Precision {
@@ -36,7 +34,7 @@ pub struct CompileOptions {
     /// Sample inputs, or a folder of images, on which int8's ranges and the layers that must stay in fp32 are found
     #[arg(long, value_name = "DATA.npz")]
     pub calibrate: Option<PathBuf>,
-    /// How int8 chooses an activation's range [default: percentile]
+    /// How --calibrate chooses the range of an int8 activation [default: percentile]
     #[arg(long, value_name = "METHOD", requires = "calibrate", value_parser = ranges_parser())]
     pub ranges: Option<Ranges>,
     /// The error allowed, relative to an output's largest value [default: 1e-4; tf32 and fp16: 1e-2; bf16: 5e-2; int8: 1e-1 in comparisons, any in calibration]
@@ -57,7 +55,7 @@ pub struct CompileOptions {
     /// From 0, which optimises nothing, to 3 [default: 3]
     #[arg(long, value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(0..=3))]
     pub opt_level: Option<u8>,
-    /// Leave a pass out
+    /// Leave a pass out, to find a fault or to see what it gains
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = PossibleValuesParser::new(rtvm_passes::pass_names()))]
     disable_pass: Vec<String>,
     /// Ignore the tuning records that ship with rtvm; also RTVM_NO_RECORDS=1
@@ -152,7 +150,11 @@ impl RecordOptions {
         if self.log.is_some() && !self.apply_best {
             terminal::notice("--log has no effect without --apply-best");
         }
-        self.apply_best.then(|| self.log.as_deref().unwrap_or(Path::new(DEFAULT_LOG)))
+        self.apply_best.then(|| self.log())
+    }
+
+    pub fn log(&self) -> &Path {
+        self.log.as_deref().unwrap_or(Path::new(stores::DEFAULT))
     }
 }
 

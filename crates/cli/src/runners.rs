@@ -5,10 +5,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use rtvm_runtime::{Hardware, Module};
-use rtvm_tune::{RUNNER_TIMEOUT, Remote};
+use rtvm_ir::Tensor;
+use rtvm_runtime::{Hardware, Model, Module};
+use rtvm_tune::{RUNNER_TIMEOUT, Remote, RemoteRun};
 
 use crate::options::{CompileOptions, parse_time};
+use crate::terminal;
 
 pub const HEADING: &str = "Another machine";
 
@@ -43,6 +45,26 @@ impl RunnerOption {
         let remote = Remote::connect(command, &target, threads, self.timeout.get())?;
         options.elsewhere = Some(remote.hardware().clone());
         Ok(Some(remote))
+    }
+}
+
+/// A runner that has loaded a model and run it once. Its notices reach the user, at the latest when it is dropped.
+pub struct Worker {
+    pub remote: Remote,
+    pub first_run: RemoteRun,
+}
+
+impl Worker {
+    pub fn load(mut remote: Remote, model: &Model, inputs: &[Tensor]) -> Result<Self> {
+        let first_run = remote.load(model, inputs);
+        remote.take_notices().into_iter().for_each(terminal::notice);
+        Ok(Self { first_run: first_run?, remote })
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.remote.take_notices().into_iter().for_each(terminal::notice);
     }
 }
 

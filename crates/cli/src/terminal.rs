@@ -56,6 +56,16 @@ fn harmless(text: &str, keep_layout: bool) -> String {
     safe
 }
 
+/// As it would be typed in a shell.
+pub fn shell_word(word: &str) -> String {
+    // shlex quotes more than a shell needs, such as every `--flag=value`.
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_=,.:/+".contains(c));
+    match shlex::try_quote(word) {
+        Ok(quoted) if !is_plain => quoted.into_owned(),
+        _ => word.to_owned(),
+    }
+}
+
 /// Three significant digits, in the unit that suits.
 pub fn time(seconds: f64) -> String {
     let (value, unit) = match seconds {

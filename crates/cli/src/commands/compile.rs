@@ -3,17 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use rtvm::internal::Source;
 use rtvm_runtime::{Hardware, Model, Plan};
 use rtvm_tune::LastTuning;
 
-use super::db;
-use super::tune::Remembered;
-use crate::loading::Loaded;
+use crate::last_tuning::{self, Remembered};
+use crate::loading::{self, Loaded};
 use crate::options::{CompileOptions, RecordOptions, SampleOptions};
 use crate::terminal::{self, count, one_line};
-use crate::{origin, plan_report, runners, shapes};
+use crate::{files, origin, plan_report, runners, shapes};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -44,39 +43,29 @@ pub struct Compile {
 impl Compile {
     pub fn run(mut self) -> Result<()> {
         self.options.require_samples_for_max_error()?;
-        let store = self.records.store();
-        let (path, base) = match self.model {
-            Some(path) => {
+        let store = self.records.store().map(Path::to_owned);
+        let (path, base) = match (self.model.take(), &store) {
+            (Some(path), None) => (path, None),
+            (Some(path), Some(store)) => {
                 // The options of a tuning that cannot be read do not matter to a model that is named.
-                let last = store.map(read_last_tuning).transpose()?.flatten();
-                let remembered = last.and_then(|last| Remembered::parse(last.options).ok());
-                reuse_runner(remembered.and_then(|remembered| remembered.elsewhere), &mut self.options)?;
+                let remembered = last_tuning::read(store)?.and_then(|last| Remembered::parse(last.options).ok());
+                self.reuse_runner(remembered.and_then(|remembered| remembered.elsewhere))?;
                 (path, None)
             }
-            None => {
-                let (path, mut remembered) = last_tuning(store.expect("clap asks for a model or --apply-best"))?;
-                self.options.no_records |= remembered.no_records;
-                self.samples.inputs = self.samples.inputs.or(remembered.samples);
-                if let Some(request) = remembered.int8.filter(|_| self.options.allows_int8()) {
-                    request.complete(&mut self.options);
-                }
-                if remembered.elsewhere.is_some() {
-                    // They are the runner's, and come with its hardware.
-                    remembered.options.threads = None;
-                }
-                reuse_runner(remembered.elsewhere, &mut self.options)?;
-                (path, Some(remembered.options))
+            (None, store) => {
+                let (path, remembered) = recall(store.as_ref().expect("clap asks for a model or --apply-best"))?;
+                (path, Some(self.complete_from(remembered)?))
             }
         };
         let output =
             self.output.unwrap_or_else(|| Path::new(path.file_name().unwrap_or_default()).with_extension("rtvm"));
+        files::check_module_output(&output, chain!(&self.samples.inputs, &self.options.calibrate))?;
 
-        let mut source = Source::read(&path)?;
+        let mut source = loading::read_as_compiled(&path, &self.options)?;
         if let Source::Onnx { metadata, .. } = &mut source {
-            super::refuse_to_replace(&output, &path)?;
             origin::record(&path, metadata)?;
         }
-        let model = source.compile(&self.options.for_library(store), base, &mut |_, _| {})?;
+        let model = source.compile(&self.options.for_library(store.as_deref()), base, &mut |_, _| {})?;
         let model = Loaded::calibrated(model, &self.options)?.sampled(&self.samples)?;
         model.save(&output)?;
         model.tell_notices();
@@ -95,27 +84,45 @@ impl Compile {
         let size = terminal::size(output.metadata()?.len() as usize);
         terminal::result(format!("Wrote {} ({size})", one_line(output.display())))
     }
-}
 
-/// Compiles for the hardware of the last tuning's runners, unless `--target` names something else.
-fn reuse_runner(hardware: Option<Hardware>, options: &mut CompileOptions) -> Result<()> {
-    let is_meant = |hardware: &Hardware| options.target.iter().all(|target| runners::can_mean(target, hardware));
-    let Some(hardware) = hardware.filter(is_meant) else { return Ok(()) };
-    let (chip, device) = (one_line(&hardware.description), hardware.device());
-    terminal::result(format!("The last tuning ran on a runner's {chip}; for this machine, give --target {device}"))?;
-    if hardware.emulated {
-        terminal::notice("its times came from an emulator, so real hardware will set the module's schedules aside");
+    /// Lets a tuning's options stand for those that are not given, and gives the rest of them, to compile over.
+    fn complete_from(&mut self, mut remembered: Remembered) -> Result<rtvm_runtime::Options> {
+        self.options.no_records |= remembered.no_records;
+        // Samples bring shapes of their own.
+        if self.samples.inputs.is_none() && self.options.shapes.is_none() {
+            self.samples.inputs = remembered.samples;
+        }
+        if let Some(request) = remembered.int8.filter(|_| self.options.allows_int8()) {
+            request.complete(&mut self.options);
+        }
+        if remembered.elsewhere.is_some() {
+            // They are the runner's, and come with its hardware.
+            remembered.options.threads = None;
+        }
+        self.reuse_runner(remembered.elsewhere)?;
+        Ok(remembered.options)
     }
-    options.elsewhere = Some(hardware);
-    Ok(())
+
+    /// Compiles for the hardware of the last tuning's runners, unless `--target` names something else.
+    fn reuse_runner(&mut self, hardware: Option<Hardware>) -> Result<()> {
+        let is_meant =
+            |hardware: &Hardware| self.options.target.iter().all(|target| runners::can_mean(target, hardware));
+        let Some(hardware) = hardware.filter(is_meant) else { return Ok(()) };
+        let (chip, device) = (one_line(&hardware.description), hardware.device());
+        terminal::result(format!(
+            "The last tuning ran on a runner's {chip}; for this machine, give --target {device}"
+        ))?;
+        if hardware.emulated {
+            terminal::notice("its times came from an emulator, so real hardware will set the module's schedules aside");
+        }
+        self.options.elsewhere = Some(hardware);
+        Ok(())
+    }
 }
 
-fn read_last_tuning(store: &Path) -> Result<Option<LastTuning>> {
-    db::using(db::open_existing(store)?, |store| Ok(store.last_tuning()?))
-}
-
-fn last_tuning(store: &Path) -> Result<(PathBuf, Remembered)> {
-    let last = read_last_tuning(store)?;
+/// The model and options of the store's last tuning, which it prints.
+fn recall(store: &Path) -> Result<(PathBuf, Remembered)> {
+    let last = last_tuning::read(store)?;
     let store = store.display();
     let LastTuning { model, target, options } =
         last.with_context(|| format!("no model was tuned into {store}; name the one to compile"))?;

@@ -23,9 +23,13 @@ pub struct Completions {
 
 impl Completions {
     pub fn run(self) -> Result<()> {
+        // The generator would offer hidden subcommands too.
+        let whole = crate::definition();
+        let visible = whole.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()).cloned();
+        let mut offered = clap::Command::new("rtvm").version(env!("CARGO_PKG_VERSION")).subcommands(visible);
         // Not straight to standard output: the generator panics if a write fails.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut crate::definition(), "rtvm", &mut script);
+        clap_complete::generate(self.shell, &mut offered, "rtvm", &mut script);
         terminal::result(String::from_utf8_lossy(&script))
     }
 }

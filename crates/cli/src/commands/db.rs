@@ -1,14 +1,15 @@
 //! `rtvm db`.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter};
+use std::io::{self, BufRead, BufReader, BufWriter};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use rtvm_tune::{Added, Export, Key, Store, Summary};
 
-use crate::options::DEFAULT_LOG;
+use crate::files;
+use crate::stores::{self, open_existing, using};
 use crate::table::{Table, or_dash};
 use crate::terminal::{self, count, one_line};
 
@@ -26,7 +27,7 @@ pub struct Db {
     #[command(subcommand)]
     action: Action,
     /// The tuning store
-    #[arg(long, global = true, value_name = "STORE", default_value = DEFAULT_LOG)]
+    #[arg(long, global = true, value_name = "STORE", default_value = stores::DEFAULT)]
     log: PathBuf,
 }
 
@@ -78,17 +79,6 @@ impl Db {
     }
 }
 
-pub fn open_existing(path: &Path) -> Result<Store> {
-    Store::open(path)?.with_context(|| format!("there is no tuning store at {}; `rtvm tune` makes one", path.display()))
-}
-
-/// Closes the store after `work`, and tells of any repairs that it needed.
-pub fn using<T>(store: Store, work: impl FnOnce(&Store) -> Result<T>) -> Result<T> {
-    let outcome = work(&store);
-    store.take_notices().into_iter().for_each(terminal::notice);
-    outcome
-}
-
 fn list(store: &Store) -> Result<()> {
     let summaries = store.list()?;
     let machine = |summary: &&Summary| {
@@ -118,9 +108,10 @@ fn list(store: &Store) -> Result<()> {
 fn export(store: &Store, best: bool, file: Option<&Path>) -> Result<()> {
     let which = if best { Export::Best } else { Export::All };
     if let Some(path) = file {
-        let write =
-            |file: &mut File| store.export(which, &mut BufWriter::new(file)).map(drop).map_err(io::Error::other);
-        return rtvm_runtime::write_atomically(path, write).with_context(|| path.display().to_string());
+        files::check_output(path, [])?;
+        return files::write(path, |file| {
+            store.export(which, &mut BufWriter::new(file)).map(drop).map_err(io::Error::other)
+        });
     }
     match store.export(which, &mut BufWriter::new(io::stdout())) {
         Err(rtvm_tune::Error::Export(error)) => terminal::unless_closed(Err(error)),
@@ -129,12 +120,19 @@ fn export(store: &Store, best: bool, file: Option<&Path>) -> Result<()> {
 }
 
 fn import(log: &Path, file: &Path) -> Result<()> {
+    ensure!(!file.is_dir(), "{}: it is a folder; if it is a tuning store, `rtvm db merge` takes it", file.display());
     let (name, text): (&Path, Box<dyn io::Read>) = if file == "-" {
         (Path::new("standard input"), Box::new(io::stdin()))
     } else {
         (file, Box::new(File::open(file).with_context(|| format!("{}: cannot read it", file.display()))?))
     };
-    let import = |store: &Store| Ok(store.import(&name.to_string_lossy(), BufReader::new(text))?);
+    let mut text = BufReader::new(text);
+    let start = text.fill_buf().with_context(|| format!("{}: cannot read it", name.display()))?;
+    // A store with no trials exports nothing.
+    if let Some(description) = rtvm_onnx::failed_download(start).filter(|_| !start.is_empty()) {
+        bail!("{}: {description}", name.display());
+    }
+    let import = |store: &Store| Ok(store.import(&name.to_string_lossy(), text)?);
     tell_added(name, using(Store::open_or_create(log)?, import)?)
 }
 

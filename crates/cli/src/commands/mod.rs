@@ -48,14 +48,3 @@ impl Command {
         }
     }
 }
-
-/// Guards the user's model against a slip in naming an output file.
-fn refuse_to_replace(output: &std::path::Path, model: &std::path::Path) -> anyhow::Result<()> {
-    if output.canonicalize().is_ok_and(|output| model.canonicalize().is_ok_and(|model| model == output)) {
-        anyhow::bail!(crate::WrongUsage(format!(
-            "{} is the model itself; name another file to write",
-            output.display()
-        )));
-    }
-    Ok(())
-}

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::results::{self, Comparison, Row};
-use super::statistics::{Summary, median, median_interval};
+use crate::statistics::{Summary, median, median_interval};
 use crate::{shapes, terminal};
 
 pub struct Baseline {
@@ -26,8 +26,15 @@ pub struct Change {
     /// The least and the greatest ratio of now to before that the two intervals allow.
     pub interval: [f64; 2],
     pub regression: bool,
-    /// A peer of the same version in both, and the ratio of its times. It shows how the machine itself has changed.
-    pub witness: Option<(String, f64)>,
+    pub witness: Option<Witness>,
+}
+
+/// A peer of the same version in both, which shows how the machine itself has changed.
+#[derive(Serialize, Deserialize)]
+pub struct Witness {
+    title: String,
+    /// Of its time now to its time before.
+    ratio: f64,
 }
 
 impl Baseline {
@@ -47,7 +54,8 @@ impl Baseline {
         }
         let witness = now.others().iter().filter(|row| !row.name.starts_with("rtvm")).find_map(|row| {
             let same = old.others().iter().find(|old| old.name == row.name && old.version == row.version)?;
-            Some((row.title.clone(), median(rounds(row)?.to_vec()) / median(rounds(same)?.to_vec())))
+            let ratio = median(rounds(row)?.to_vec()) / median(rounds(same)?.to_vec());
+            Some(Witness { title: row.title.clone(), ratio })
         });
         Some(Change { witness, ..Change::between(rounds(old.ours())?, rounds(now.ours())?, self.allowed) })
     }
@@ -102,7 +110,9 @@ impl fmt::Display for Change {
             _ => "within the noise",
         };
         write!(f, "{now} against {before}, {change} ({low} to {high}): {verdict}")?;
-        self.witness.iter().try_for_each(|(peer, ratio)| write!(f, "; {peer}'s time changed by {}", percent(*ratio)))
+        self.witness
+            .iter()
+            .try_for_each(|Witness { title, ratio }| write!(f, "; {title}'s time changed by {}", percent(*ratio)))
     }
 }
 

@@ -8,16 +8,16 @@ use itertools::Itertools;
 use rtvm_ir::Tensor;
 
 use super::engine::Engine;
-use super::job::{Entrant, Job, PeerOptions};
+use super::job::{Entrant, Job, PeerOptions, Work};
 use super::machine::Session;
 use super::peer::{ColdStart, Greeting, Missing};
 use super::results::{Comparison, FirstRun, Row, Timing};
 use super::site::Site;
-use super::statistics::Speedup;
 use super::turns::{self, Effort};
 use super::twin;
 use crate::comparison;
 use crate::loading::Loaded;
+use crate::statistics::Speedup;
 
 pub struct Contest<'a> {
     pub site: Site<'a>,
@@ -26,6 +26,7 @@ pub struct Contest<'a> {
     pub streams: usize,
     pub peers: &'a PeerOptions,
     pub untuned: bool,
+    pub has_seeded_inputs: bool,
     pub effort: Effort,
     pub first_runs: usize,
     pub session: &'a Session,
@@ -66,22 +67,30 @@ impl<'a> Entry<'a> {
 }
 
 impl<'a> Contest<'a> {
-    /// `seeded` tells whether the inputs are made up.
-    pub fn hold(&self, seeded: bool) -> Result<Comparison> {
+    pub fn hold(&self) -> Result<Comparison> {
         let (engine, greeting, outputs) = match self.site.start(self.model, self.streams) {
-            failed @ Err(_) if seeded => failed.context("on seeded inputs, which --inputs can replace")?,
+            failed @ Err(_) if self.has_seeded_inputs => {
+                failed.context("on seeded inputs, which --inputs can replace")?
+            }
             started => started?,
         };
         self.model.tell_notices();
         // It has no thread of its own to take a core, and shows only on a terminal.
         let status = ProgressBar::new_spinner().with_finish(indicatif::ProgressFinish::AndClear);
-        let like = (&**self.model, self.model.hardware().device(), greeting.precision);
-        let job = Job::new(self.peers, self.onnx, like, (self.site.inputs, &outputs), self.streams)?
-            .with_recipe(self.site.recipe)?;
+        let hardware = self.model.hardware();
+        let work = Work {
+            onnx: self.onnx,
+            model: self.model,
+            device: hardware.device(),
+            precision: greeting.precision,
+            inputs: self.site.inputs,
+            outputs: &outputs,
+            streams: self.streams,
+        };
+        let job = Job::new(self.peers, &work)?.with_recipe(self.site.recipe)?;
         let mut entries = vec![Entry::ready(Entrant::Rtvm, engine, greeting)];
         entries.extend(self.admit(&job, &outputs, &status)?);
 
-        let hardware = self.model.hardware();
         let simulated = hardware.simulated || hardware.emulated;
         if !simulated {
             self.time(&mut entries, &status)?;

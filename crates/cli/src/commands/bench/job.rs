@@ -88,6 +88,19 @@ pub enum Mode {
     FirstRun,
 }
 
+/// What every engine is asked to compute.
+pub struct Work<'a> {
+    pub onnx: &'a Path,
+    /// rtvm's model of that file.
+    pub model: &'a Model,
+    pub device: Device,
+    pub precision: Precision,
+    pub inputs: &'a Inputs,
+    /// rtvm's, which tell the peers the types and shapes to expect.
+    pub outputs: &'a [Tensor],
+    pub streams: usize,
+}
+
 pub struct Job<'a> {
     options: &'a PeerOptions,
     folder: tempfile::TempDir,
@@ -96,14 +109,8 @@ pub struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    /// `outputs` are rtvm's, and tell the peers the types and shapes to expect.
-    pub fn new(
-        options: &'a PeerOptions,
-        onnx: &Path,
-        (model, device, precision): (&Model, Device, Precision),
-        (inputs, outputs): (&Inputs, &[Tensor]),
-        streams: usize,
-    ) -> Result<Self> {
+    pub fn new(options: &'a PeerOptions, work: &Work) -> Result<Self> {
+        let &Work { onnx, model, device, precision, inputs, outputs, streams } = work;
         let described = model.graph().outputs.iter().zip(outputs).map(|(output, tensor)| {
             json!({"name": output.name, "dtype": arrays::type_name(tensor.dtype()), "shape": tensor.shape()})
         });
@@ -130,8 +137,8 @@ impl<'a> Job<'a> {
     /// Tells rtvm's own processes how to load the model.
     pub fn with_recipe(self, recipe: &Recipe) -> Result<Self> {
         let path = self.folder.path().join(twin::RECIPE);
-        fs::write(&path, serde_json::to_vec(recipe)?)
-            .with_context(|| format!("{}: cannot write it", path.display()))?;
+        let text = serde_json::to_vec(recipe).with_context(|| format!("cannot time {}", recipe.model.display()))?;
+        fs::write(&path, text).with_context(|| format!("{}: cannot write it", path.display()))?;
         Ok(self)
     }
 

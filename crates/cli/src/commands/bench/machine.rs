@@ -6,6 +6,8 @@ use std::time::SystemTime;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use crate::terminal;
+
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Session {
     pub command: String,
@@ -24,13 +26,7 @@ pub fn remember_arguments(arguments: &[std::ffi::OsString]) {
 
 impl Session {
     pub fn now() -> Self {
-        let is_plain =
-            |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_=,.:/+".contains(c));
-        let quoted = |word: &String| match shlex::try_quote(word) {
-            Ok(quoted) if !is_plain(word) => quoted.into_owned(),
-            _ => word.clone(),
-        };
-        let command = ARGUMENTS.get().into_iter().flatten().map(quoted).join(" ");
+        let command = ARGUMENTS.get().into_iter().flatten().map(|word| terminal::shell_word(word)).join(" ");
         Self { command, date: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(), system: system() }
     }
 }
@@ -41,9 +37,8 @@ fn system() -> String {
         Some(release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="))?.trim_matches('"').to_owned())
     });
     let kernel = read("/proc/sys/kernel/osrelease").map(|release| format!("kernel {}", release.trim()));
-    let cores =
-        std::thread::available_parallelism().ok().map(|cores| crate::terminal::count(cores.get(), "usable core"));
-    let memory = bytes_in("/proc/meminfo", "MemTotal").map(crate::terminal::size);
+    let cores = std::thread::available_parallelism().ok().map(|cores| terminal::count(cores.get(), "usable core"));
+    let memory = bytes_in("/proc/meminfo", "MemTotal").map(terminal::size);
     let name = distribution.unwrap_or_else(|| std::env::consts::OS.to_owned());
     [Some(name), kernel, Some(std::env::consts::ARCH.to_owned()), cores, memory].into_iter().flatten().join(", ")
 }

@@ -11,7 +11,7 @@ mod peer;
 mod report;
 mod results;
 mod site;
-pub mod statistics;
+
 mod sweep;
 mod tuning_curve;
 mod turns;
@@ -21,23 +21,22 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use itertools::{Itertools, iproduct};
+use itertools::{Itertools, chain, iproduct};
 use rtvm::internal::Source;
-use serde::Deserialize;
 
 use self::baseline::Baseline;
 use self::contest::Contest;
 use self::machine::Session;
-use self::results::{Comparison, Layers};
+use self::results::{Comparison, Layer, Layers};
 use self::site::Site;
 use self::tuning_curve::TuningCurve;
 use self::turns::Effort;
 use self::twin::Recipe;
-use super::run::profile;
+
 use crate::loading::Loaded;
-use crate::options::{CompileOptions, DEFAULT_LOG, RecordOptions, parse_positive, parse_time};
+use crate::options::{CompileOptions, RecordOptions, parse_positive, parse_time};
 use crate::runners::RunnerOption;
-use crate::{WrongUsage, origin, terminal};
+use crate::{WrongUsage, files, origin, profile, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -70,7 +69,7 @@ pub struct Bench {
     /// Also time rtvm with the default schedules, to show what tuning gained
     #[arg(long)]
     untuned: bool,
-    /// Timed runs of each engine, on each stream
+    /// Timed runs of each engine, on each stream [default: as many as --duration takes]
     #[arg(long, alias = "iterations", value_name = "N", value_parser = parse_positive)]
     runs: Option<usize>,
     /// How long each engine is timed; with --runs, both are reached [default: 3s]
@@ -155,13 +154,11 @@ impl Bench {
         if self.profile.is_some() && modules * self.load.batch.len().max(1) > 1 {
             bail!(WrongUsage("--profile writes one trace; give one model, batch, precision and thread count".into()));
         }
-        for file in self.outputs.files().map(|(file, _)| file).chain(&self.trtexec.save_engine).chain(&self.profile) {
-            self.models.iter().chain(&self.onnx).try_for_each(|model| super::refuse_to_replace(file, model))?;
-            if let Some(folder) = file.parent().filter(|folder| *folder != "" && !folder.is_dir()) {
-                bail!("{}: cannot write it: there is no folder {}", file.display(), folder.display());
-            }
+        let sources = || chain!(&self.load.inputs, &self.compilations.common.calibrate);
+        for file in self.outputs.files().map(|(file, _)| file).chain(&self.profile) {
+            files::check_output(file, sources())?;
         }
-        Ok(())
+        self.trtexec.save_engine.iter().try_for_each(|file| files::check_module_output(file, sources()))
     }
 
     /// One compiled model, at each batch and number of streams.
@@ -173,19 +170,27 @@ impl Bench {
         add: &mut dyn FnMut(Comparison) -> Result<()>,
     ) -> Result<()> {
         self.runner.connect(path, &mut options)?;
-        let store = self.records.apply_best.then(|| self.store().to_owned());
+        let store = self.records.apply_best.then(|| self.records.log().to_owned());
         let recipe = Recipe { model: path.to_owned(), options, store };
         let (model, onnx) = self.load_model(&recipe)?;
         if let Some(file) = &self.trtexec.save_engine {
             model.save(file)?;
             terminal::result(format!("Wrote {}", terminal::one_line(file.display())))?;
         }
-        for batch in sweep::or_default(&self.load.batch).into_iter().filter(|_| !self.trtexec.skip_inference) {
+        if self.trtexec.skip_inference {
+            return Ok(());
+        }
+        let effort = Effort {
+            warmup_runs: self.warmup,
+            warmup_time: self.warmup_time,
+            runs: self.runs,
+            duration: self.duration,
+        };
+        for batch in sweep::or_default(&self.load.batch) {
             // Each batch gets the schedules that a process of its own would.
             let (inputs, model) = (self.load.inputs_for(&model, batch)?, model.beside(model.restarted()));
             let site = Site { runner: &self.runner, recipe: &recipe, inputs: &inputs };
             for &streams in &self.load.streams {
-                let (warmup_runs, warmup_time) = (self.warmup, self.warmup_time);
                 let contest = Contest {
                     site,
                     onnx: &onnx,
@@ -193,19 +198,19 @@ impl Bench {
                     streams,
                     peers: &self.peers,
                     untuned: self.untuned,
-                    effort: Effort { warmup_runs, warmup_time, runs: self.runs, duration: self.duration },
+                    has_seeded_inputs: self.load.inputs.is_none(),
+                    effort,
                     first_runs: self.first_runs,
                     session,
                 };
-                let mut comparison = contest.hold(self.load.inputs.is_none())?;
+                let mut comparison = contest.hold()?;
                 if self.outputs.show_layers() {
                     self.explain(&mut comparison, &model, site)?;
                 }
                 add(comparison)?;
             }
             if self.trtexec.dump_profile || self.profile.is_some() {
-                terminal::result("")?;
-                site.profile(&model, None)?.0.print(false)?;
+                site.profile(&model, None)?.print(&model, false)?;
             }
             self.profile.iter().try_for_each(|trace| profile::write_trace(&model.0, &inputs, None, trace))?;
         }
@@ -225,26 +230,23 @@ impl Bench {
         Ok((Loaded::from_source(source, options, store.as_deref())?, onnx))
     }
 
-    fn store(&self) -> &Path {
-        self.records.log.as_deref().unwrap_or(Path::new(DEFAULT_LOG))
-    }
-
     /// Adds where rtvm's time goes, and how its tuning went.
     fn explain(&self, comparison: &mut Comparison, model: &Loaded, site: Site) -> Result<()> {
         let Some(timing) = &comparison.ours().timing else { return Ok(()) };
         let runs = ((PROFILE_MILLISECONDS / timing.latency_ms.median) as usize).clamp(PROFILE_RUNS[0], PROFILE_RUNS[1]);
-        let (hardware, (profile, plan)) = (model.hardware(), site.profile(model, Some(runs))?);
+        let (hardware, profile) = (model.hardware(), site.profile(model, Some(runs))?);
         comparison.layers = Some(Layers {
             peak_gflops: hardware.peak_flops(comparison.precision) / 1e9,
             peak_gigabytes_per_second: hardware.peak_bytes_per_second() / 1e9,
-            rows: Vec::deserialize(&profile.json()["rows"])?,
+            rows: profile.rows.into_iter().filter_map(Layer::of).collect(),
         });
-        if self.records.log.is_some() || twin::tuned_tasks(&plan) > 0 {
+        if self.records.log.is_some() || twin::tuned_tasks(&profile.plan) > 0 {
             // The curve is an extra, and a store that cannot be read is no reason to lose the timings.
-            comparison.tuning = TuningCurve::read(self.store(), &plan, hardware).unwrap_or_else(|failure| {
-                terminal::notice(format!("the report has no tuning curve: {failure:#}"));
-                None
-            });
+            comparison.tuning =
+                TuningCurve::read(self.records.log(), &profile.plan, hardware).unwrap_or_else(|failure| {
+                    terminal::notice(format!("the report has no tuning curve: {failure:#}"));
+                    None
+                });
         }
         Ok(())
     }

@@ -13,8 +13,9 @@ use super::baseline::Change;
 use super::engine::{Phase, Turn};
 use super::machine::Session;
 use super::peer::{ColdStart, Greeting};
-use super::statistics::{Speedup, Summary, median, thinned};
 use super::tuning_curve::TuningCurve;
+use crate::statistics::{Speedup, Summary, median, thinned};
+use crate::{files, profile};
 
 const VERSION: u64 = 1;
 const SAMPLES_KEPT: usize = 200;
@@ -34,7 +35,7 @@ pub fn to_json(results: &[Comparison]) -> Result<String> {
 pub fn read(path: &Path) -> Result<Vec<Comparison>> {
     const EXPECTED: &str = "expected a file that `rtvm bench --json` wrote";
     let read = || {
-        let text = std::fs::read(path).context("cannot read it")?;
+        let text = files::read(path)?;
         let json: serde_json::Value = serde_json::from_slice(&text).context(EXPECTED)?;
         if let Some(newer) = json["version"].as_u64().filter(|&version| version > VERSION) {
             bail!("its format is version {newer}, and this rtvm reads version {VERSION}; upgrade rtvm");
@@ -42,6 +43,11 @@ pub fn read(path: &Path) -> Result<Vec<Comparison>> {
         let File::<Vec<Comparison>> { results, .. } = serde_json::from_slice(&text).context(EXPECTED)?;
         ensure!(!results.is_empty(), "it holds no results");
         ensure!(results.iter().all(|result| !result.engines.is_empty()), "{EXPECTED}: a result has no engines");
+        // serde takes a flattened `Timing` that is damaged for one that is absent.
+        let rows = json["results"].as_array().into_iter().flatten().filter_map(|result| result["engines"].as_array());
+        for row in rows.flatten().filter(|row| !row["latency_ms"].is_null()) {
+            Timing::deserialize(row).with_context(|| format!("the times of {} are damaged", row["title"]))?;
+        }
         Ok(results)
     };
     read().with_context(|| path.display().to_string())
@@ -241,6 +247,23 @@ pub struct Layer {
     pub gigabytes_per_second: Option<f64>,
     pub of_roofline: Option<f64>,
     pub bound: Option<String>,
+}
+
+impl Layer {
+    /// `None` if the row was not timed.
+    pub fn of(row: profile::Row) -> Option<Self> {
+        let profile::Row { label, nodes, uses, seconds, rates, .. } = row;
+        Some(Self {
+            label,
+            nodes,
+            uses,
+            seconds: seconds?,
+            gflops: rates.map(|rates| rates.gflops),
+            gigabytes_per_second: rates.map(|rates| rates.gigabytes_per_second),
+            of_roofline: rates.and_then(|rates| rates.of_roofline),
+            bound: rates.and_then(|rates| rates.bound).map(str::to_owned),
+        })
+    }
 }
 
 #[test]

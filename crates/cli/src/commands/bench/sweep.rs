@@ -65,7 +65,7 @@ pub struct Load {
     /// Batch sizes, such as 1,8,32 [default: the model's own]
     #[arg(long, value_name = "N", value_delimiter = ',', value_parser = parse_positive, conflicts_with = "inputs")]
     pub batch: Vec<usize>,
-    /// Arrays named as the model's inputs [default: seeded random values]
+    /// Arrays named as the model's inputs, or any other form that `run` takes [default: seeded random values]
     #[arg(long, value_name = "IN.npz")]
     pub inputs: Option<PathBuf>,
     /// Callers that run the model at once, such as 1,2,4

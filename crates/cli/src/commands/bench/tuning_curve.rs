@@ -8,7 +8,7 @@ use rtvm_runtime::{Hardware, Plan};
 use rtvm_tune::{Key, Outcome, Store, Trial};
 use serde::{Deserialize, Serialize};
 
-use crate::commands::db;
+use crate::stores;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct TuningCurve {
@@ -22,7 +22,7 @@ pub struct TuningCurve {
 impl TuningCurve {
     pub fn read(store: &Path, plan: &Plan, hardware: &Hardware) -> Result<Option<Self>> {
         let Some(store) = Store::open(store)? else { return Ok(None) };
-        db::using(store, |store| {
+        stores::using(store, |store| {
             let tasks = plan.kernels.iter().map(|kernel| {
                 let key = Key {
                     hardware: hardware.key.clone(),

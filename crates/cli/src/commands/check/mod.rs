@@ -45,7 +45,7 @@ pub struct Check {
     /// An ONNX file or a compiled module
     #[arg(required_unless_present = "kernels")]
     model: Option<PathBuf>,
-    /// Arrays named as the model's inputs [default: seeded random values]
+    /// Arrays named as the model's inputs, or any other form that `run` takes [default: seeded random values]
     #[arg(long, value_name = "IN.npz")]
     inputs: Option<PathBuf>,
     /// The ONNX file that a module was compiled from [default: where it was, or beside the module]
@@ -66,7 +66,7 @@ pub struct Check {
     /// Also check each task under this many random schedules [default: none for a model, 3 with --kernels]
     #[arg(long, value_name = "N")]
     trials: Option<usize>,
-    /// For the random tasks and schedules
+    /// The seed of the random tasks and schedules
     #[arg(long, value_name = "N", default_value_t)]
     seed: u64,
     #[command(flatten)]

@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, ensure};
 use rtvm_ir::{Precision, Tensor};
 use rtvm_runtime::{Device, Model};
 
-use crate::commands::bench::job::{Entrant, Job, PeerOptions};
+use crate::commands::bench::job::{Entrant, Job, PeerOptions, Work};
 use crate::inputs::Inputs;
 
 const ORT: Entrant = Entrant::Peer("ort");
@@ -59,6 +59,7 @@ fn tract(Question { onnx, inputs, .. }: &Question) -> Result<Vec<Tensor>> {
 
 fn peer(peer: Entrant, &Question { onnx, python, model, inputs, expected }: &Question) -> Result<Vec<Tensor>> {
     let options = PeerOptions::under(python);
-    let job = Job::new(&options, onnx, (model, Device::Cpu, Precision::Fp32), (inputs, expected), 1)?;
-    job.serve(peer).map(|(_, _, outputs)| outputs)
+    let work =
+        Work { onnx, model, device: Device::Cpu, precision: Precision::Fp32, inputs, outputs: expected, streams: 1 };
+    Job::new(&options, &work)?.serve(peer).map(|(_, _, outputs)| outputs)
 }

@@ -1,24 +1,21 @@
 //! `rtvm inspect`.
 
 mod drawing;
+mod summary;
 
 use std::fmt::Display;
-use std::io::Write;
+
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use clap::builder::PossibleValuesParser;
-use itertools::Itertools;
+use itertools::chain;
 use rtvm::internal::Source;
-use rtvm_ir::{Graph, TensorType};
-use rtvm_runtime::{Device, Model, Plan};
-use serde_json::{Value, json};
+use rtvm_runtime::{Device, Model};
 
-use crate::loading::Loaded;
+use crate::loading::{self, Loaded};
 use crate::options::{CompileOptions, RecordOptions, SampleOptions};
-use crate::table::Table;
-use crate::terminal::{self, count, one_line, size};
-use crate::{WrongUsage, plan_report, shapes};
+use crate::{WrongUsage, files, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -81,13 +78,14 @@ impl Inspect {
         if let Some(stage) = &self.ir {
             return self.print_ir(stage);
         }
-        let model = Loaded::as_compiled(&self.model, &self.options, self.records.store())?.sampled(&self.samples)?;
         if let Some(file) = &self.svg {
-            super::refuse_to_replace(file, &self.model)?;
+            files::check_output(file, chain!(&self.samples.inputs, &self.options.calibrate))?;
+        }
+        let source = loading::read_as_compiled(&self.model, &self.options)?;
+        let model = Loaded::from_source(source, &self.options, self.records.store())?.sampled(&self.samples)?;
+        if let Some(file) = &self.svg {
             let name = self.model.file_name().unwrap_or_default().to_string_lossy();
-            let picture = drawing::draw(&name, &model, &*model.plan()?);
-            rtvm_runtime::write_atomically(file, |file| file.write_all(picture.as_bytes()))
-                .with_context(|| format!("{}: cannot write it", file.display()))?;
+            files::write_text(file, &drawing::draw(&name, &model, &*model.plan()?))?;
         }
         if let Some(form) = self.emit {
             return terminal::result(emit(&model, form)?);
@@ -101,43 +99,43 @@ impl Inspect {
         };
         model.tell_notices();
         if self.json {
-            return terminal::result(format!("{:#}", as_json(&model, plan.as_deref())));
+            return terminal::result(format!("{:#}", summary::as_json(&model, plan.as_deref())));
         }
-        print_graph(&model)?;
-        plan.map_or(Ok(()), |plan| print_plan(&model, &plan))
+        summary::print(&model, plan.as_deref())
     }
 
     fn print_ir(&self, wanted: &str) -> Result<()> {
-        let mut texts = Vec::new();
-        let mut observe = |stage: &str, ir: &dyn Display| {
+        let keep = |texts: &mut Vec<String>, stage: &str, ir: &dyn Display| {
             if wanted == stage || wanted == ALL {
                 texts.push(format!("// {stage}\n{ir}"));
             }
         };
-        let source = Source::read(&self.model)?;
+        // The whole graph is simplified, and then each segment is lowered.
+        let (mut simplified, mut lowered) = (Vec::new(), Vec::new());
+        let source = loading::read_as_compiled(&self.model, &self.options)?;
         match &source {
-            Source::Onnx { graph, .. } => observe(INPUT, graph),
-            Source::Module(module) => observe(INPUT, &module.graph),
+            Source::Onnx { graph, .. } => keep(&mut simplified, INPUT, graph),
+            Source::Module(module) => keep(&mut simplified, INPUT, &module.graph),
         }
-        let model = source.compile(&self.options.for_library(self.records.store()), None, &mut observe)?;
+        let options = self.options.for_library(self.records.store());
+        let model = source.compile(&options, None, &mut |stage, ir| keep(&mut simplified, stage, ir))?;
         let model = Loaded::calibrated(model, &self.options)?.sampled(&self.samples)?;
-        let lowered = model.trace_lowering(&mut observe).and_then(|()| model.plan());
-        if let Ok(plan) = &lowered {
-            observe(PROGRAM, plan);
+        let planned = model.trace_lowering(&mut |stage, ir| keep(&mut lowered, stage, ir)).and_then(|()| model.plan());
+        let planned = planned.map(|plan| keep(&mut lowered, PROGRAM, &plan));
+
+        if wanted == ALL {
+            terminal::result([simplified, lowered].concat().join("\n"))?;
+            return Ok(planned?);
+        }
+        if !lowered.is_empty() {
+            return terminal::result(lowered.join("\n"));
         }
         // The symbolic graph can be shown even if it cannot be lowered.
-        if wanted == ALL {
-            terminal::result(texts.join("\n"))?;
+        if let Some(last) = simplified.last() {
+            return terminal::result(last);
         }
-        if wanted == ALL || texts.is_empty() {
-            lowered?;
-        }
-        let last = texts.pop().with_context(|| {
-            format!(
-                "the pass '{wanted}' did not run: these options leave it out, or it ran when the module was compiled"
-            )
-        })?;
-        if wanted == ALL { Ok(()) } else { terminal::result(last) }
+        planned?;
+        bail!("the pass '{wanted}' did not run: these options leave it out, or it ran when the module was compiled")
     }
 }
 
@@ -155,123 +153,4 @@ fn emit(model: &Model, form: Emit) -> Result<String> {
         (_, device) if plan.kernels.iter().any(|kernel| kernel.device == device) => Ok(plan.assembly()?),
         _ => bail!("no node of the model runs as a kernel on {}; `rtvm inspect` says why", hardware.name),
     }
-}
-
-fn inputs(graph: &Graph) -> impl Iterator<Item = (&str, &TensorType)> {
-    graph.inputs.iter().map(|&input| (graph.value(input).name.as_str(), graph.ty(input)))
-}
-
-fn outputs(graph: &Graph) -> impl Iterator<Item = (&str, &TensorType)> {
-    graph.outputs.iter().map(|output| (output.name.as_str(), graph.ty(output.value)))
-}
-
-fn flops(plan: &Plan) -> u64 {
-    plan.kernels
-        .iter()
-        .map(|kernel| kernel.task.flops().saturating_mul(kernel.uses as u64))
-        .fold(0, u64::saturating_add)
-}
-
-fn print_graph(model: &Model) -> Result<()> {
-    let graph = model.graph();
-    let ports = inputs(graph).map(|port| ("Input: ", port)).chain(outputs(graph).map(|port| ("Output:", port)));
-    for (kind, (name, ty)) in ports {
-        terminal::result(one_line(format!("{kind} {name} {ty}")))?;
-    }
-    let operators = graph.nodes.iter().map(|node| node.op.name()).sorted().dedup_with_count();
-    let operators =
-        operators.sorted_by_key(|(uses, _)| std::cmp::Reverse(*uses)).map(|(uses, op)| format!("{uses} {op}"));
-    terminal::result(format!(
-        "Graph:  {} once simplified ({})",
-        count(graph.nodes.len(), "node"),
-        operators.format(", ")
-    ))?;
-    for (title, bound) in [("Least: ", &model.options().min_shapes), ("Most:  ", &model.options().max_shapes)] {
-        if !bound.is_empty() {
-            terminal::result(one_line(format!("{title} {}", shapes::show(bound))))?;
-        }
-    }
-    terminal::result(format!("Target: {}", plan_report::target(model)))
-}
-
-fn print_plan(model: &Model, plan: &Plan) -> Result<()> {
-    terminal::result(format!(
-        "Plan:   {} for {}; {:.3} GFLOP, {} of weights, {} of arena\n\n",
-        count(plan.steps.len(), "step"),
-        one_line(shapes::show(&plan.shapes())),
-        flops(plan) as f64 / 1e9,
-        size(plan.weight_bytes),
-        size(plan.arena_bytes),
-    ))?;
-    if model.has_cuts() {
-        terminal::result("Its course depends on the inputs' values. One run went through:")?;
-        for part in &plan.parts {
-            let steps = &plan.steps[part.steps.clone()];
-            terminal::result(one_line(match part.program() {
-                Some(_) => format!("  {part}: {}", count(steps.len(), "step")),
-                None => format!("  {} ({})", steps[0].label, plan_report::names(&steps[0].origins)),
-            }))?;
-        }
-        terminal::result("\n")?;
-    }
-    let mut table = Table::new(&["task", ">uses", ">MFLOP", "device", "template", "schedule from"]);
-    for kernel in &plan.kernels {
-        table.row([
-            kernel.task.label(),
-            kernel.uses.to_string(),
-            format!("{:.1}", kernel.task.flops() as f64 / 1e6),
-            kernel.device.to_string(),
-            kernel.template.to_owned(),
-            kernel.source.to_string(),
-        ]);
-    }
-    terminal::result(format!("{table}\n\n"))?;
-    plan_report::print_placement(model, plan)
-}
-
-fn as_json(model: &Model, plan: Option<&Plan>) -> Value {
-    let port = |(name, ty): (&str, &TensorType)| {
-        let shape = ty.shape.iter().map(|dim| dim.as_usize().map_or_else(|| json!(dim.to_string()), Value::from));
-        json!({"name": name, "dtype": ty.dtype, "shape": shape.collect_vec()})
-    };
-    let (graph, hardware, passes) = (model.graph(), model.hardware(), &model.options().passes);
-    let tasks = plan.iter().flat_map(|plan| &plan.kernels).map(|kernel| {
-        json!({
-            "label": kernel.task.label(),
-            "device": kernel.device,
-            "precision": kernel.task.precision,
-            "uses": kernel.uses,
-            "flops": kernel.task.flops(),
-            "nodes": kernel.origins,
-            "template": kernel.template,
-            "schedule": kernel.schedule,
-            "schedule_from": kernel.source.to_string(),
-        })
-    });
-    let fallbacks = plan.into_iter().flat_map(Plan::fallbacks);
-    let segments = plan.iter().flat_map(|plan| &plan.parts).filter_map(|part| {
-        Some(json!({"symbols": part.bindings()?, "within": part.within, "runs": part.runs, "steps": part.steps.len()}))
-    });
-    json!({
-        "version": 1,
-        "inputs": inputs(graph).map(port).collect_vec(),
-        "outputs": outputs(graph).map(port).collect_vec(),
-        "metadata": model.metadata(),
-        "target": hardware.name,
-        "hardware": hardware.description,
-        "threads": hardware.threads,
-        "precision": passes.precision,
-        "kept_in_fp32": passes.keep_fp32,
-        "stayed_float": plan_report::stayed_float(model),
-        "shapes": plan.map(Plan::shapes),
-        "min_shapes": model.options().min_shapes,
-        "max_shapes": model.options().max_shapes,
-        "segments": segments.collect_vec(),
-        "flops": plan.map(flops),
-        "weight_bytes": plan.map(|plan| plan.weight_bytes),
-        "arena_bytes": plan.map(|plan| plan.arena_bytes),
-        "tasks": tasks.collect_vec(),
-        "partitions": plan.map(Plan::partitions).unwrap_or_default(),
-        "fallbacks": fallbacks.map(|fallback| json!({"node": fallback.node, "reason": fallback.reason})).collect_vec(),
-    })
 }

@@ -1,20 +1,21 @@
 //! `rtvm run`.
 
-pub mod profile;
+mod classes;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
-use itertools::Itertools;
+use anyhow::{Context, Result, bail};
+use itertools::{Itertools, chain};
 use rtvm_ir::Tensor;
 
-use self::profile::Profile;
 use crate::inputs::Inputs;
 use crate::loading::Loaded;
 use crate::options::{CompileOptions, RecordOptions, parse_positive};
-use crate::runners::RunnerOption;
+use crate::picture::Preparation;
+use crate::profile::{self, Profile};
+use crate::runners::{RunnerOption, Worker};
 use crate::table::{Table, or_dash};
-use crate::{WrongUsage, arrays, picture, terminal};
+use crate::{WrongUsage, arrays, files, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -61,46 +62,59 @@ pub struct Run {
 
 impl Run {
     pub fn run(mut self) -> Result<()> {
-        self.options.require_samples_for_max_error()?;
-        self.profile.iter().flatten().try_for_each(|trace| super::refuse_to_replace(trace, &self.model))?;
-        if self.runner.runner.is_some() && matches!(self.profile, Some(Some(_))) {
-            bail!(WrongUsage("a trace is not written through --runner; give --profile no file, or --json".into()));
-        }
-        let mut remote = self.runner.connect(&self.model, &mut self.options)?;
+        self.check_usage()?;
+        let remote = self.runner.connect(&self.model, &mut self.options)?;
         let model = Loaded::from_file(&self.model, &self.options, self.records.store())?;
         let inputs = match &self.image {
-            Some(file) => picture::as_input(&model, file)?,
+            Some(file) => Preparation::of(&model).context("--image cannot be used, but --inputs can")?.apply(file)?,
             None => Inputs::read_or_seeded(&model, self.inputs.as_deref())?,
         };
-        let wanted = self.profile.is_some();
-        let (outputs, profile) = match &mut remote {
-            None => (model.run(&inputs.named())?, wanted.then(|| Profile::measure(&model, &inputs, self.runs))),
-            Some(remote) => {
-                let run = remote.load(&model, inputs.tensors());
-                let run =
-                    run.map(|run| (run.outputs, wanted.then(|| Profile::remote(&model, &run.plan, remote, self.runs))));
-                remote.take_notices().into_iter().for_each(terminal::notice);
-                run?
-            }
+        let mut worker = remote.map(|remote| Worker::load(remote, &model, inputs.tensors())).transpose()?;
+        let outputs = match &mut worker {
+            Some(worker) => std::mem::take(&mut worker.first_run.outputs),
+            None => model.run(&inputs.named())?,
         };
         model.tell_notices();
 
         let named = model.graph().outputs.iter().map(|output| output.name.as_str()).zip(&outputs).collect_vec();
         if let Some(file) = &self.outputs {
-            super::refuse_to_replace(file, &self.model)?;
             arrays::write(file, &named)?;
         }
-        let profile = profile.transpose()?;
-        if let Some(Some(file)) = &self.profile {
-            profile::write_trace(&model.0, &inputs, self.runs, file)?;
+        if !self.json {
+            let classes = match (&self.image, outputs.first()) {
+                (Some(_), Some(scores)) => classes::likeliest(&model, scores)?,
+                _ => None,
+            };
+            terminal::result(classes.unwrap_or_else(|| summary(&named)))?;
         }
-        if let Some(profile) = profile.as_ref().filter(|_| self.json) {
-            return terminal::result(format!("{:#}", profile.json()));
+        if self.profile.is_some() {
+            self.show_profile(&model, &inputs, worker.as_mut())?;
         }
-        let scores = outputs.first().filter(|_| self.image.is_some());
-        let classes = scores.map(|scores| picture::top_classes(&model, scores)).transpose()?.flatten();
-        terminal::result(classes.unwrap_or_else(|| summary(&named)))?;
-        profile.map_or(Ok(()), |profile| terminal::result("").and_then(|()| profile.print(self.wide)))
+        Ok(())
+    }
+
+    fn check_usage(&self) -> Result<()> {
+        self.options.require_samples_for_max_error()?;
+        if self.runner.runner.is_some() && self.trace().is_some() {
+            bail!(WrongUsage("a trace is not written through --runner; give --profile no file, or --json".into()));
+        }
+        let sources = || chain!(&self.inputs, &self.image, &self.options.calibrate);
+        chain!(&self.outputs, self.trace()).try_for_each(|file| files::check_output(file, sources()))
+    }
+
+    fn trace(&self) -> Option<&PathBuf> {
+        self.profile.as_ref()?.as_ref()
+    }
+
+    fn show_profile(&self, model: &Loaded, inputs: &Inputs, worker: Option<&mut Worker>) -> Result<()> {
+        let profile = match worker {
+            Some(worker) => Profile::on_runner(model, worker, self.runs)?,
+            None => Profile::measure(model, inputs, self.runs)?,
+        };
+        if let Some(file) = self.trace() {
+            profile::write_trace(&model.0, inputs, self.runs, file)?;
+        }
+        if self.json { terminal::result(format!("{:#}", profile.json(model))) } else { profile.print(model, self.wide) }
     }
 }
 

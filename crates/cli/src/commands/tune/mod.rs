@@ -2,24 +2,21 @@
 
 mod progress;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
-use rtvm_ir::Precision;
-use rtvm_runtime::Hardware;
-use rtvm_tune::{End, LastTuning, ModelTimes, Report, Runners, Settings, Store, Strategy};
-use serde::{Deserialize, Serialize};
+use anyhow::Result;
+use rtvm_tune::{End, ModelTimes, Report, Runners, Settings, Store, Strategy};
 
 use self::progress::Progress;
-use super::db;
-use crate::calibration::Int8Request;
+
 use crate::loading::Loaded;
-use crate::options::{CompileOptions, DEFAULT_LOG, SampleOptions, parse_positive, parse_time};
+use crate::options::{CompileOptions, SampleOptions, parse_positive, parse_time};
 use crate::runners::{self, RunnerTimeout};
 use crate::table::{Table, or_dash};
 use crate::terminal::{self, count, time};
+use crate::{last_tuning, stores};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -39,18 +36,18 @@ pub struct Tune {
     /// An ONNX file or a compiled module
     model: PathBuf,
     /// The store that keeps the trials; it is made if it is missing
-    #[arg(long, value_name = "STORE", default_value = DEFAULT_LOG)]
+    #[arg(long, value_name = "STORE", default_value = stores::DEFAULT)]
     log: PathBuf,
     /// Wall time for the whole command, such as 90s or 5m [default: 120s on a CPU, 300s on a GPU]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     budget: Option<Duration>,
-    /// The most new trials
+    /// Stop after this many new trials [default: only the budget stops it]
     #[arg(long, value_name = "N", value_parser = parse_positive)]
     trials: Option<usize>,
-    /// guided, or random as a yardstick
+    /// How candidates are chosen: guided, or random as a yardstick
     #[arg(long, default_value_t)]
     strategy: Strategy,
-    /// For the search's random choices
+    /// The seed of the search's random choices
     #[arg(long, value_name = "N", default_value_t)]
     seed: u64,
     /// Measure in the worker that this shell command starts, such as 'ssh board rtvm worker'; repeat it to share the
@@ -65,37 +62,10 @@ pub struct Tune {
     options: CompileOptions,
 }
 
-/// The options of a tuning as the store keeps them, for `compile --apply-best`.
-#[derive(Serialize, Deserialize)]
-pub struct Remembered {
-    version: u64,
-    pub options: rtvm_runtime::Options,
-    pub no_records: bool,
-    /// The file of `--inputs`.
-    pub samples: Option<PathBuf>,
-    /// The same request gives the same graph again.
-    pub int8: Option<Int8Request>,
-    /// What its runners had. `None` if it ran on this machine.
-    pub elsewhere: Option<Hardware>,
-}
-
-impl Remembered {
-    const VERSION: u64 = 1;
-
-    pub fn parse(stored: serde_json::Value) -> Result<Self> {
-        let (version, known) = (stored["version"].as_u64().unwrap_or_default(), Self::VERSION);
-        ensure!(version <= known, "they have format version {version}, and this rtvm reads up to {known}");
-        Ok(serde_json::from_value(stored)?)
-    }
-}
-
 impl Tune {
     pub fn run(mut self) -> Result<()> {
         self.options.require_samples_for_max_error()?;
-        let mut settings = Settings::new(crate::command_line("worker")?);
-        (settings.budget, settings.trials) = (self.budget, self.trials);
-        (settings.strategy, settings.seed) = (self.strategy, self.seed);
-        settings.runner_timeout = self.timeout.get();
+        let settings = self.settings()?;
         ctrlc::set_handler(|| {
             // The store survives a kill, so an impatient second Ctrl-C loses nothing either.
             if INTERRUPTED.swap(true, Ordering::Relaxed) {
@@ -117,16 +87,9 @@ impl Tune {
         }
         model.plan()?;
         model.tell_notices();
-        let options = model.options().clone();
-        let target = options.target.clone();
-        let samples = self.samples.inputs.as_ref().map(std::path::absolute).transpose()?;
-        let int8 = Int8Request::of(&self.options)?.filter(|_| options.passes.precision == Precision::Int8);
-        let (no_records, elsewhere) = (self.options.no_records, self.options.elsewhere);
-        let remembered = Remembered { samples, int8, version: Remembered::VERSION, options, no_records, elsewhere };
-        let tuning =
-            LastTuning { model: std::path::absolute(&self.model)?, target, options: serde_json::to_value(remembered)? };
+        let tuning = last_tuning::describe(&self.model, &model, &self.options, &self.samples)?;
 
-        let report = db::using(Store::open_or_create(&self.log)?, |store| {
+        let report = stores::using(Store::open_or_create(&self.log)?, |store| {
             store.remember_tuning(tuning)?;
             let (shipped, mut progress) = (rtvm::internal::shipped_records(&model.0), Progress::new(settings.started));
             let show = &mut |event| progress.show(event);
@@ -136,13 +99,27 @@ impl Tune {
             })
         })?;
         print(&report)?;
-        let log = if self.log == std::path::Path::new(DEFAULT_LOG) {
-            String::new()
-        } else {
-            format!(" --log {}", self.log.display())
-        };
-        terminal::progress(format!("Next: rtvm compile --apply-best{log}"));
+        terminal::progress(next_command(&self.log));
         Ok(())
+    }
+
+    fn settings(&self) -> Result<Settings> {
+        let mut settings = Settings::new(crate::command_line("worker")?);
+        settings.budget = self.budget;
+        settings.trials = self.trials;
+        settings.strategy = self.strategy;
+        settings.seed = self.seed;
+        settings.runner_timeout = self.timeout.get();
+        Ok(settings)
+    }
+}
+
+fn next_command(log: &Path) -> String {
+    const NEXT: &str = "Next: rtvm compile --apply-best";
+    if log == stores::DEFAULT {
+        NEXT.to_owned()
+    } else {
+        format!("{NEXT} --log {}", terminal::shell_word(&log.to_string_lossy()))
     }
 }
 

@@ -8,13 +8,13 @@ mod spreadsheet;
 mod tables;
 pub mod text;
 
-use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
 use super::results::{self, Comparison};
+use crate::files;
 
 #[derive(Clone, Copy)]
 pub enum Format {
@@ -75,8 +75,7 @@ impl Outputs {
                 Format::Json => results::to_json(results)?,
                 Format::Svg => charts::poster::render(results, title),
             };
-            rtvm_runtime::write_atomically(path, |file| file.write_all(text.as_bytes()))
-                .with_context(|| format!("{}: cannot write it", path.display()))
+            files::write_text(path, &text)
         })
     }
 }

@@ -5,8 +5,8 @@ use itertools::{Itertools, chain};
 
 use crate::commands::bench::engine::Phase;
 use crate::commands::bench::results::{Comparison, Row};
-use crate::commands::bench::statistics::Summary;
 use crate::shapes;
+use crate::statistics::Summary;
 use crate::terminal::one_line;
 
 pub fn render(results: &[Comparison]) -> Result<String> {

@@ -4,7 +4,7 @@ use itertools::{Itertools, chain};
 
 use super::labels::labels;
 use crate::commands::bench::results::{Comparison, FirstRun, Row};
-use crate::commands::bench::statistics::{Speedup, Summary, Verdict};
+use crate::statistics::{Speedup, Summary, Verdict};
 use crate::table::or_dash;
 use crate::terminal::{self, count, size};
 

@@ -8,7 +8,7 @@ use super::{Palette, percent};
 use crate::commands::bench::report::labels::{self, Label};
 use crate::commands::bench::report::tables::{self, time};
 use crate::commands::bench::results::{Comparison, Row};
-use crate::commands::bench::statistics::Verdict;
+use crate::statistics::Verdict;
 
 pub const ROW: usize = 24;
 pub const KEY: &str =

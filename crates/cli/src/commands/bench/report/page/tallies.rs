@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use crate::commands::bench::report::charts::Palette;
 use crate::commands::bench::report::tables;
 use crate::commands::bench::results::{Comparison, Row};
-use crate::commands::bench::statistics::{Speedup, Verdict};
+use crate::statistics::{Speedup, Verdict};
 use crate::terminal::count;
 
 pub fn render(results: &[Comparison], palette: &Palette) -> Markup {

@@ -1,19 +1,21 @@
 //! Where a model's time goes: its kernels and other steps, each against what the hardware could do.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use itertools::Itertools;
 use rtvm::internal;
 use rtvm_runtime::{Hardware, Kernel, Model, Plan, PlannedStep};
-use rtvm_tune::Remote;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::commands::bench::statistics::median;
 use crate::inputs::Inputs;
 use crate::plan_report;
+use crate::runners::Worker;
+use crate::statistics::median;
 use crate::table::{Table, or_dash};
 use crate::terminal::{self, count, time};
 
@@ -23,13 +25,14 @@ const TIMED_FOR: Duration = Duration::from_secs(1);
 const RUNS: [usize; 2] = [5, 1000];
 
 pub struct Profile {
-    target: String,
+    /// What was run.
+    pub plan: Arc<Plan>,
     /// Zero on a simulated device, whose times would mean nothing.
     runs: usize,
     /// The median of whole runs, by the host's clock.
     run_seconds: Option<f64>,
     /// The slowest comes first.
-    rows: Vec<Row>,
+    pub rows: Vec<Row>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -43,29 +46,29 @@ enum Kind {
 
 /// All the steps that run one kernel, or that are alike and run none.
 #[derive(Serialize)]
-struct Row {
-    label: String,
+pub struct Row {
+    pub label: String,
     kind: Kind,
     device: rtvm_runtime::Device,
-    uses: usize,
+    pub uses: usize,
     /// Of all its uses.
-    seconds: Option<f64>,
+    pub seconds: Option<f64>,
     #[serde(flatten)]
-    rates: Option<Rates>,
-    nodes: Vec<String>,
+    pub rates: Option<Rates>,
+    pub nodes: Vec<String>,
     template: Option<&'static str>,
     schedule: Option<std::collections::BTreeMap<String, i64>>,
     schedule_from: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-struct Rates {
-    gflops: f64,
-    gigabytes_per_second: f64,
+pub struct Rates {
+    pub gflops: f64,
+    pub gigabytes_per_second: f64,
     /// The least time that the hardware allows, over the time taken.
-    of_roofline: Option<f64>,
+    pub of_roofline: Option<f64>,
     /// What sets that least time.
-    bound: Option<&'static str>,
+    pub bound: Option<&'static str>,
 }
 
 impl Rates {
@@ -100,12 +103,13 @@ impl Profile {
         })
     }
 
-    /// Of the model that a runner has loaded.
-    pub fn remote(model: &Model, plan: &Plan, remote: &mut Remote, runs: Option<usize>) -> Result<Self> {
-        Self::of(model, plan, runs, || Ok(remote.profile().map(|(whole, steps)| Run { whole, steps })?))
+    /// Of the model that the worker has loaded.
+    pub fn on_runner(model: &Model, worker: &mut Worker, runs: Option<usize>) -> Result<Self> {
+        let Worker { remote, first_run } = worker;
+        Self::of(model, &first_run.plan, runs, || Ok(remote.profile().map(|(whole, steps)| Run { whole, steps })?))
     }
 
-    fn of(model: &Model, plan: &Plan, runs: Option<usize>, run: impl FnMut() -> Result<Run>) -> Result<Self> {
+    fn of(model: &Model, plan: &Arc<Plan>, runs: Option<usize>, run: impl FnMut() -> Result<Run>) -> Result<Self> {
         let hardware = model.hardware();
         let timed = if hardware.simulated { Vec::new() } else { time_runs(run, runs)? };
         let typical = |pick: &dyn Fn(&Run) -> Duration| {
@@ -119,7 +123,7 @@ impl Profile {
             Row::new(plan, &steps.into_iter().map(|(_, step)| step).collect_vec(), uses, seconds, hardware)
         });
         Ok(Self {
-            target: plan_report::target(model),
+            plan: Arc::clone(plan),
             runs: timed.len(),
             run_seconds: typical(&|run| run.whole),
             rows: rows.sorted_by(|a, b| b.seconds.unwrap_or(0.0).total_cmp(&a.seconds.unwrap_or(0.0))).collect(),
@@ -131,10 +135,14 @@ impl Profile {
         (self.runs > 0).then(|| seconds.fold(0.0, |sum, seconds| sum + seconds))
     }
 
-    pub fn json(&self) -> Value {
+    pub fn json(&self, model: &Model) -> Value {
+        let hardware = model.hardware();
         json!({
             "version": 1,
-            "target": self.target,
+            "target": hardware.name,
+            "hardware": hardware.description,
+            "threads": hardware.threads,
+            "precision": model.options().passes.precision,
             "runs": self.runs,
             "run_seconds": self.run_seconds,
             "step_seconds": self.seconds_of(|_| true),
@@ -143,14 +151,19 @@ impl Profile {
         })
     }
 
+    /// Of all steps' time.
+    fn share(&self, seconds: Option<f64>) -> String {
+        let total = self.seconds_of(|_| true).filter(|&total| total > 0.0);
+        or_dash(seconds.zip(total), |(part, all)| format!("{:.1}%", 100.0 * part / all))
+    }
+
     /// `wide` adds each kernel's schedule, and all its nodes.
-    pub fn print(&self, wide: bool) -> Result<()> {
-        let total = self.seconds_of(|_| true);
-        let share = |seconds: Option<f64>| {
-            or_dash(seconds.zip(total.filter(|&total| total > 0.0)), |(part, all)| {
-                format!("{:.1}%", 100.0 * part / all)
-            })
-        };
+    pub fn print(&self, model: &Model, wide: bool) -> Result<()> {
+        terminal::result(format!("\n{}", self.table(wide)))?;
+        self.print_totals(model)
+    }
+
+    fn table(&self, wide: bool) -> Table {
         let mut headings = vec!["task", ">uses", ">time", ">share", ">GFLOP/s", ">GB/s", ">of roofline", "bound"];
         headings.extend(wide.then_some("schedule").into_iter().chain(["nodes"]));
         let mut table = Table::new(&headings);
@@ -159,7 +172,7 @@ impl Profile {
                 row.label.clone(),
                 row.uses.to_string(),
                 or_dash(row.seconds, time),
-                share(row.seconds),
+                self.share(row.seconds),
                 or_dash(row.rates, |rates| format!("{:.1}", rates.gflops)),
                 or_dash(row.rates, |rates| format!("{:.1}", rates.gigabytes_per_second)),
                 or_dash(row.rates.and_then(|rates| rates.of_roofline), |share| format!("{:.0}%", 100.0 * share)),
@@ -170,20 +183,27 @@ impl Profile {
             ];
             table.row(cells.into_iter().chain(wide.then(|| row.schedule())).chain([row.nodes(wide)]));
         }
-        terminal::result(table)?;
+        table
+    }
 
+    fn print_totals(&self, model: &Model) -> Result<()> {
         let on_host = self.rows.iter().filter(|row| row.kind == Kind::Host);
         let host_steps = count(on_host.map(|row| row.uses).sum(), "step");
-        let (Some(total), Some(run)) = (total, self.run_seconds) else {
+        let (Some(total), Some(run)) = (self.seconds_of(|_| true), self.run_seconds) else {
             return terminal::result(format!("Host path: {host_steps}\nThe device is simulated, so nothing was timed"));
         };
         if self.rows.iter().any(|row| row.rates.is_some_and(|rates| rates.of_roofline > Some(1.0))) {
             terminal::result("A kernel passes the roofline by working from the caches, or by Winograd's savings")?;
         }
         let host = self.seconds_of(|row| row.kind == Kind::Host);
-        terminal::result(format!("Host path: {host_steps}, {}, {} of the time", or_dash(host, time), share(host)))?;
+        terminal::result(format!(
+            "Host path: {host_steps}, {}, {} of the time",
+            or_dash(host, time),
+            self.share(host)
+        ))?;
         let (total, run, runs) = (time(total), time(run), count(self.runs, "run"));
-        terminal::result(format!("Total: {total} in steps, {run} a whole run; medians of {runs} on {}", self.target))
+        let target = plan_report::target(model);
+        terminal::result(format!("Total: {total} in steps, {run} a whole run; medians of {runs} on {target}"))
     }
 }
 
