@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 use itertools::{Itertools, iproduct};
 use serde_json::json;
@@ -188,8 +187,7 @@ fn perf_tests_command_lines_work() {
 #[test]
 fn a_runner_is_timed_and_profiled_in_place_of_this_process() {
     let here = Sandbox::new();
-    fs::write(here.path("worker"), format!("#!/bin/sh\necho >> starts\nexec '{RTVM}' worker")).unwrap();
-    fs::set_permissions(here.path("worker"), PermissionsExt::from_mode(0o755)).unwrap();
+    here.write_script("worker", &format!("echo >> starts\nexec '{RTVM}' worker"));
     here.ok("bench small.onnx --runner ./worker --untuned --runs 6 --first-runs 1 --json results.json");
     let result = here.read_json("results.json")["results"][0].take();
     for engine in result["engines"].as_array().unwrap() {

@@ -52,13 +52,9 @@ fn other_engines_give_their_opinions() {
 
 #[test]
 fn a_fault_that_the_reference_shares_is_found_by_another_engine() {
-    use std::os::unix::fs::PermissionsExt;
-
     // This Python swaps the file for one with other weights, as if rtvm had imported it wrongly.
     let here = Sandbox::new();
-    std::fs::write(here.path("python"), "#!/bin/sh\ncp small_retrained.onnx small.onnx\nexec python3 \"$@\"\n")
-        .unwrap();
-    std::fs::set_permissions(here.path("python"), PermissionsExt::from_mode(0o755)).unwrap();
+    here.write_script("python", "cp small_retrained.onnx small.onnx\nexec python3 \"$@\"");
     here.fails("check small.onnx --against ort --python ./python")
         .says(&["differs from ONNX Runtime", "agrees with the reference"]);
 }

@@ -2,7 +2,7 @@
 
 use rtvm::{DType, Model, Options, Tensor, TuneOptions};
 
-use crate::support::{RTVM, Sandbox, only_array};
+use crate::support::{RTVM, Sandbox, example, only_array};
 
 #[test]
 fn load_tune_save_run() -> rtvm::Result<()> {
@@ -38,16 +38,13 @@ fn load_tune_save_run() -> rtvm::Result<()> {
 #[test]
 fn the_examples_tune_and_run() {
     let here = Sandbox::new();
-    let example = |name: &str, arguments: &[&str]| {
-        let program = std::path::Path::new(RTVM).with_file_name("examples").join(name);
-        assert!(program.exists(), "this test needs the examples, which `cargo test --workspace` builds");
-        let mut command = std::process::Command::new(program);
-        let output = command.args(arguments).current_dir(here.path("")).env("TMPDIR", here.path("")).output().unwrap();
+    let run = |name: &str, arguments: &[&str]| {
+        let output = here.program(example(name)).args(arguments).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
     };
-    example("tune", &["small.onnx", "small.rtvm", "2"]);
+    run("tune", &["small.onnx", "small.rtvm", "2"]);
     here.ok("inspect small.rtvm").shows(&["tune.db"]);
-    assert!(example("run", &["small.rtvm"]).starts_with("logits [1, 10], at most "));
-    assert_eq!(example("run", &["mirror.onnx"]), "y [1, 3, 2, 4], at most 0.5\n");
+    assert!(run("run", &["small.rtvm"]).starts_with("logits [1, 10], at most "));
+    assert_eq!(run("run", &["mirror.onnx"]), "y [1, 3, 2, 4], at most 0.5\n");
 }

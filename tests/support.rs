@@ -1,8 +1,9 @@
 //! A scratch folder to run the command in, and ways to judge what it did.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStderr, Command, Stdio};
@@ -27,13 +28,19 @@ pub fn python() -> Command {
     python
 }
 
+pub fn example(name: &str) -> PathBuf {
+    let program = Path::new(RTVM).with_file_name("examples").join(name);
+    assert!(program.exists(), "this test needs the examples, which `cargo test --workspace` builds");
+    program
+}
+
 pub fn succeed(command: &mut Command) {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
 }
 
 /// A command that may take 2 GiB of address space, and in an ordinary test run two minutes of the processor.
-pub fn capped(program: impl AsRef<std::ffi::OsStr>) -> Command {
+pub fn capped(program: impl AsRef<OsStr>) -> Command {
     let seconds = if std::env::var_os("RTVM_FUZZ").is_some() { "unlimited" } else { "120" };
     let mut command = Command::new("sh");
     command.args(["-c", &format!("ulimit -c 0; ulimit -v 2097152; ulimit -t {seconds}; exec \"$@\""), "sh"]);
@@ -100,15 +107,26 @@ impl Sandbox {
         self.folder.path().join(name)
     }
 
-    /// `python3` is that of the project's environment.
-    pub fn command(&self, arguments: &str) -> Command {
+    /// Any program, in this folder and environment. `python3` is that of the project's environment.
+    pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let inherited = std::env::var_os("PATH").unwrap_or_default();
         let path =
             std::env::join_paths([in_repository(".venv/bin")].into_iter().chain(std::env::split_paths(&inherited)));
-        let mut command = Command::new(RTVM);
-        command.args(arguments.split_whitespace()).current_dir(&self.folder).env("PATH", path.unwrap());
+        let mut command = Command::new(program);
+        command.current_dir(&self.folder).env("PATH", path.unwrap());
         command.envs(self.environment.iter().cloned()).stdin(Stdio::null());
         command
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = self.program(RTVM);
+        command.args(arguments.split_whitespace());
+        command
+    }
+
+    pub fn write_script(&self, name: &str, body: &str) {
+        fs::write(self.path(name), format!("#!/bin/sh\n{body}\n")).unwrap();
+        fs::set_permissions(self.path(name), fs::Permissions::from_mode(0o755)).unwrap();
     }
 
     #[track_caller]

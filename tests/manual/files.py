@@ -1,4 +1,7 @@
-"""Writes tiny stand-ins for the files that the manual's commands name, into a new folder."""
+"""Writes tiny stand-ins for the files that the manual names, into a new folder.
+
+files.py FOLDER RTVM
+"""
 
 import shutil
 import sys
@@ -8,9 +11,9 @@ import numpy as np
 import onnx
 import onnx.parser
 
-FOLDER = Path(sys.argv[1])
+FOLDER, RTVM = map(Path, sys.argv[1:])
+REPOSITORY = Path(__file__).parents[2]
 RANDOM = np.random.default_rng(0)
-CAT = Path(__file__).parents[2] / "models/cat.jpg"
 
 CLASSIFIER = """(float[batch,3,224,224] data) => (float[batch,8] logits) {{
     {front}
@@ -32,6 +35,15 @@ SPEECH = """(float[4,8] x) => (float[passing,8] y) {
     rows = Compress <axis = 0> (x, passes)
     y = MatMul (rows, w)
 }"""
+# What the recipe for a peer imports.
+ENGINE = """
+from types import SimpleNamespace
+from onnxruntime import InferenceSession, __version__
+
+def load(model, threads):
+    session = InferenceSession(model)
+    return SimpleNamespace(run=lambda inputs: session.run(None, inputs))
+"""
 
 
 def uniform(*shape):
@@ -45,15 +57,22 @@ def save(names, text, **weights):
         onnx.save(model, FOLDER / f"{name}.onnx")
 
 
-(FOLDER / "photos").mkdir(parents=True)
+for folder in ["photos", "models", "benches", "tuning-db", "target/release"]:
+    (FOLDER / folder).mkdir(parents=True)
+(FOLDER / "target/release/rtvm").symlink_to(RTVM)
+shutil.copy(REPOSITORY / "benches/search.py", FOLDER / "benches")
+(FOLDER / "example.py").write_text(ENGINE)
 for picture in ["cat.jpg", "photos/one.jpg", "photos/two.jpg"]:
-    shutil.copy(CAT, FOLDER / picture)
+    shutil.copy(REPOSITORY / "models/cat.jpg", FOLDER / picture)
 np.savez(FOLDER / "in.npz", data=uniform(1, 3, 224, 224))
+shutil.copy(FOLDER / "in.npz", FOLDER / "models/NAME.npz")
 np.savez(FOLDER / "samples.npz", data=uniform(2, 3, 224, 224))
 np.savez(FOLDER / "sentence.npz", x=uniform(4, 8))
 
 save(
-    ["model", "resnet18", "resnet50", "alexnet"], CLASSIFIER.format(front="", operands="data, w"), w=uniform(8, 3, 3, 3)
+    ["model", "resnet18", "resnet50", "alexnet", "models/resnet18", "models/NAME"],
+    CLASSIFIER.format(front="", operands="data, w"),
+    w=uniform(8, 3, 3, 3),
 )
 save(
     ["yolov6n_int8"],

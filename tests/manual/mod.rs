@@ -1,5 +1,6 @@
-//! The commands in the README and the docs. `docs/testing.md` has the rules.
+//! The commands and programs in the README and the docs. `docs/testing.md` has the rules.
 
+mod page;
 mod without_running;
 
 use std::fs;
@@ -9,12 +10,9 @@ use std::process::Command;
 use itertools::Itertools;
 use rtvm_cuda_stand_in::StandIn;
 
+use self::page::Page;
 pub use self::without_running::check_command_line;
-use self::without_running::{Checker, check_mention};
-use crate::support::{RTVM, Sandbox, in_repository, python, succeed};
-
-/// After a comment that starts with one of these, the rest of a block is checked and not run.
-const EXCUSES: [&str; 4] = ["# Needs a GPU", "# Needs another machine", "# Needs the network", "# Needs minutes"];
+use crate::support::{RTVM, Sandbox, example, in_repository, python, succeed};
 
 /// Cuts tunings and timings short. A slowing is noise here.
 const SHORTENED: &str = r#"
@@ -29,68 +27,69 @@ rtvm() {
     [[ " $* " != *" --baseline "* ]] || more+=(--max-regression 1000000)
     "$RTVM" "$@" "${more[@]}"
 }
+python3() {
+    [[ $1 != benches/search.py ]] || set -- "$@" --trials 8 --seeds 1
+    command python3 "$@"
+}
 set -x
 "#;
 
-#[derive(Default)]
-struct Page {
-    /// Each line of its shell blocks, and whether it is run.
-    lines: Vec<(String, bool)>,
-    /// What stands in backticks outside of blocks.
-    mentions: Vec<String>,
-}
+/// The docs' Rust programs, where they are compiled.
+const RUST_PROGRAMS: &str = include_str!("programs.rs");
 
-impl Page {
-    fn parse(text: &str) -> Result<Self, String> {
-        let (mut page, mut language, mut is_run) = (Self::default(), None, true);
-        for line in text.replace("\\\n", " ").lines() {
-            match (language.as_deref(), line.trim_start().strip_prefix("```")) {
-                (None, Some(name @ ("sh" | "text" | "python" | "rust" | "json" | "toml"))) => {
-                    (language, is_run) = (Some(name.to_owned()), true);
-                }
-                (None, Some(name)) => return Err(format!("a block is of the unknown kind {name:?}; use sh or text")),
-                (None, None) => page.mentions.extend(line.split('`').skip(1).step_by(2).map(str::to_owned)),
-                (Some(_), Some(_)) => language = None,
-                (Some("sh"), None) if line.starts_with("# Needs") => {
-                    if !EXCUSES.iter().any(|excuse| line.starts_with(excuse)) {
-                        return Err(format!("{line:?} is none of {EXCUSES:?}"));
-                    }
-                    is_run = false;
-                }
-                (Some("sh"), None) => page.lines.push((line.to_owned(), is_run)),
-                (Some(_), None) if line.starts_with("rtvm ") => return Err(format!("{line:?} is in no sh block")),
-                (Some(_), None) => {}
-            }
+/// Holds what a page may take for granted: the files that it names, and what the README's commands make.
+struct Prepared(Sandbox);
+
+impl Prepared {
+    fn new() -> Self {
+        let prepared = Sandbox::new();
+        let files = prepared.path("manual");
+        succeed(python().arg("tests/manual/files.py").arg(&files).arg(RTVM));
+        for step in ["tune resnet18.onnx --trials 2", "compile --apply-best", "compile model.onnx"] {
+            succeed(prepared.command(step).current_dir(&files));
         }
-        Ok(page)
+        succeed(Command::new("cp").args(["-r", "tune.db", "other.db"]).current_dir(&files));
+        Self(prepared)
     }
 
-    fn check(&self) -> Result<(), String> {
-        let mut checker = Checker::default();
-        for (line, _) in &self.lines {
-            checker.line(line).map_err(|fault| format!("{line}\n  {fault}"))?;
-        }
-        self.mentions.iter().try_for_each(|text| check_mention(text).map_err(|fault| format!("{text}\n  {fault}")))
+    /// A new folder with a copy of those files, on a machine with the stand-in GPU.
+    fn copy(&self) -> Sandbox {
+        let here = Sandbox::on(StandIn::default());
+        succeed(Command::new("cp").arg("-rT").arg(self.0.path("manual")).arg(here.path("")));
+        here
     }
 
-    /// In order, in a new folder that starts with a copy of `files`.
-    fn run(&self, files: &Path) -> Result<(), String> {
-        let script = self.lines.iter().filter(|line| line.1).map(|line| &line.0).join("\n");
+    fn run_shell(&self, page: &Page) -> Result<(), String> {
+        // Under `set -e`, a failure to the left of && would pass.
+        let script = page.shell_script().replace(" && ", "\n");
         if script.is_empty() {
             return Ok(());
         }
-        let here = Sandbox::on(StandIn::default());
-        succeed(Command::new("cp").arg("-rT").arg(files).arg(here.path("")));
-        // Under `set -e`, a failure to the left of && would pass.
-        let script = format!("{SHORTENED}{}", script.replace(" && ", "\n"));
-        let template = here.command("");
-        let environment = template.get_envs().filter_map(|(name, value)| Some((name, value?)));
-        let mut bash = Command::new("bash");
-        bash.args(["-c", &script]).envs(environment).env("RTVM", RTVM).env("HOME", here.path(""));
-        let output = bash.current_dir(here.path("")).output().unwrap();
-        let told = String::from_utf8_lossy(&output.stderr);
-        if output.status.success() { Ok(()) } else { Err(told.lines().tail(12).join("\n")) }
+        let here = self.copy();
+        let mut bash = here.program("bash");
+        outcome(bash.args(["-c", &format!("{SHORTENED}{script}")]).env("RTVM", RTVM).env("HOME", here.path("")))
     }
+
+    fn run_python(&self, page: &Page) -> Result<(), String> {
+        let program = page.blocks("python").join("\n");
+        if program.is_empty() {
+            return Ok(());
+        }
+        let here = self.copy();
+        let search_path =
+            std::env::join_paths([in_repository("python"), in_repository("crates/cli/drivers"), here.path("")]);
+        // The command embeds the drivers' folder, and would be built again if Python wrote there.
+        let mut python = here.program("python3");
+        python.arg("-B").arg(in_repository("tests/manual/run_page.py")).arg(program);
+        outcome(python.env("PYTHONPATH", search_path.unwrap()))
+    }
+}
+
+/// The end of what a command that fails has said.
+fn outcome(command: &mut Command) -> Result<(), String> {
+    let output = command.output().unwrap();
+    let told = String::from_utf8_lossy(&output.stderr);
+    if output.status.success() { Ok(()) } else { Err(told.lines().tail(12).join("\n")) }
 }
 
 /// Every Markdown file of the repository.
@@ -117,17 +116,47 @@ fn every_command_parses_and_names_what_exists() {
 
 #[test]
 fn every_command_that_needs_nothing_more_runs() {
-    let prepared = Sandbox::new();
-    let files = prepared.path("manual");
-    succeed(python().arg("tests/manual/files.py").arg(&files));
-    // What a page may take as made by the README's commands.
-    for step in ["tune resnet18.onnx --trials 2", "compile --apply-best", "compile model.onnx"] {
-        succeed(prepared.command(step).current_dir(&files));
-    }
-    succeed(Command::new("cp").args(["-r", "tune.db", "other.db"]).current_dir(&files));
-    let run = |text: &str| Page::parse(text)?.run(&files);
+    let prepared = Prepared::new();
+    let run = |text: &str| prepared.run_shell(&Page::parse(text)?);
     assert!(run("```sh\nrtvm run absent.onnx && rtvm --version\n```").unwrap_err().contains("error: "));
     on_every_page(|_, text| run(text));
+}
+
+#[test]
+fn every_python_block_runs() {
+    let native = in_repository("python/rtvm/_native.abi3.so");
+    assert!(native.exists(), "this test needs the Python package; run scripts/build-python");
+    let prepared = Prepared::new();
+    let run = |text: &str| prepared.run_python(&Page::parse(text)?);
+    assert!(run("```python\nrtvm.InferenceSession('model.onnx')\n```").unwrap_err().contains("NameError"));
+    on_every_page(|_, text| run(text));
+}
+
+#[test]
+fn the_peer_of_the_recipe_is_timed() {
+    let page = Page::parse(&fs::read_to_string(in_repository("docs/peers.md")).unwrap()).unwrap();
+    let here = Prepared::new().copy().with("PYTHONPATH", ".");
+    fs::write(here.path("recipe.py"), page.blocks("python").join("\n")).unwrap();
+    // The command's own peers are fixed when it is built, so the recipe takes the place of one.
+    here.write_script("python", "cp recipe.py \"$(dirname \"$1\")/ort_peer.py\"\nexec python3 \"$@\"");
+    here.ok("bench model.onnx --against ort --python ./python --runs 1 --first-runs 1")
+        .shows(&["its settings", "The outputs agree"]);
+}
+
+#[test]
+fn every_rust_program_is_compiled_and_runs() {
+    let compiled = RUST_PROGRAMS.lines().map(str::trim).join("\n");
+    on_every_page(|_, text| {
+        let page = Page::parse(text)?;
+        let mut programs = page.blocks("rust").filter(|block| block.contains("rtvm::"));
+        match programs.find(|block| !compiled.contains(&block.lines().map(str::trim).join("\n"))) {
+            Some(block) => Err(format!("tests/manual/programs.rs lacks these lines:\n{block}")),
+            None => Ok(()),
+        }
+    });
+    let here = Prepared::new().copy();
+    outcome(here.program(example("manual")).env("PATH", Path::new(RTVM).parent().unwrap())).unwrap();
+    here.ok("inspect resnet50.rtvm").shows(&["int8 conv"]);
 }
 
 #[test]
