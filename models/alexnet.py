@@ -1,6 +1,7 @@
 """AlexNet as torchvision defines it."""
 
-from .layers import Conv, Layers, T, Window
+from .layers import Conv, Layers
+from .onnx_builder import Value, Window
 
 # Each convolution, and whether a max pool follows it.
 FEATURES = [
@@ -12,7 +13,7 @@ FEATURES = [
 ]
 
 
-def alexnet(net: Layers[T], x: T) -> T:
+def alexnet(net: Layers, x: Value) -> Value:
     builder = net.builder
     for conv, pooled in FEATURES:
         x = builder.relu(net.conv(x, conv, bias=True, gain=0.7 if pooled else 1.0))

@@ -1,6 +1,7 @@
 """MobileNetV2 as torchvision defines it."""
 
-from .layers import Conv, Layers, T, Window
+from .layers import Conv, Layers
+from .onnx_builder import Value, Window
 
 # Output channels, number of blocks and the first block's stride, for the stages that expand sixfold.
 STAGES = [(24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)]
@@ -13,7 +14,7 @@ def depthwise(name: str, channels: int, stride: int) -> Conv:
     return Conv(f"{name}.conv_dw", channels, channels, Window(3, stride, pad=1), groups=channels)
 
 
-def inverted_residual(net: Layers[T], x: T, name: str, inputs: int, outputs: int, stride: int) -> T:
+def inverted_residual(net: Layers, x: Value, name: str, inputs: int, outputs: int, stride: int) -> Value:
     relu6, hidden, residual = net.builder.relu6, 6 * inputs, inputs == outputs
     y = relu6(net.conv_norm(x, Conv(f"{name}.conv_pw", inputs, hidden, Window(1)), f"{name}.bn1"))
     y = relu6(net.conv_norm(y, depthwise(name, hidden, stride), f"{name}.bn2"))
@@ -22,7 +23,7 @@ def inverted_residual(net: Layers[T], x: T, name: str, inputs: int, outputs: int
     return net.builder.add(x, y) if residual else y
 
 
-def mobilenet_v2(net: Layers[T], x: T) -> T:
+def mobilenet_v2(net: Layers, x: Value) -> Value:
     relu6 = net.builder.relu6
     x = relu6(net.conv_norm(x, Conv("conv_stem", 3, 32, Window(3, stride=2, pad=1)), "bn1"))
     x = relu6(net.conv_norm(x, depthwise("blocks.0.0", 32, 1), "blocks.0.0.bn1"))

@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from . import onnx_proto as proto
 from .alexnet import alexnet
 from .inputs import Input, attention_mask, normal, tokens
 from .layers import Layers
 from .mobilenet import mobilenet_v2
-from .onnx_builder import Dialect, OnnxBuilder, Output
+from .onnx_builder import Dialect, OnnxBuilder, Output, Value
 from .resnet import resnet18, resnet18_v2, resnet50
 from .transformer import Encoder
 from .weights import Seeded, Weights
@@ -21,7 +20,7 @@ from .yolo import CLASSES, yolov6n
 
 @dataclass(frozen=True)
 class Recipe:
-    architecture: Callable[..., Any]
+    architecture: Callable[..., Value]
     """Takes `Layers`, and then the inputs."""
     inputs: Sequence[Input]
     output: Output
@@ -33,7 +32,7 @@ class Recipe:
 LOGITS = Output("logits", (1000,))
 
 
-def _imagenet(architecture: Callable[..., Any], name: str, dialect: Dialect, repository: str | None = None) -> Recipe:
+def _imagenet(architecture: Callable[..., Value], name: str, dialect: Dialect, repository: str | None = None) -> Recipe:
     return Recipe(architecture, [normal(name, 3, 224, 224)], LOGITS, dialect, repository)
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from .layers import Conv, Layers, T, Window
+from .layers import Conv, Layers
+from .onnx_builder import Value, Window
 
 STEM = Conv("conv1", 3, 64, Window(7, stride=2, pad=3))
 STEM_POOL = Window(3, stride=2, pad=1)
@@ -21,11 +22,11 @@ def blocks(depths: Sequence[int], expansion: int) -> Iterator[tuple[str, int, in
             channels = width * expansion
 
 
-def stem(net: Layers[T], x: T) -> T:
+def stem(net: Layers, x: Value) -> Value:
     return net.builder.max_pool(net.builder.relu(net.conv_norm(x, STEM, "bn1", gain=0.6)), STEM_POOL)
 
 
-def residual_block(net: Layers[T], x: T, name: str, branch: Sequence[tuple[int, int, Window]], stride: int) -> T:
+def residual_block(net: Layers, x: Value, name: str, branch: Sequence[tuple[int, int, Window]], stride: int) -> Value:
     y = x
     for number, (inputs, outputs, window) in enumerate(branch, start=1):
         conv, norm = Conv(f"{name}.conv{number}", inputs, outputs, window), f"{name}.bn{number}"
@@ -38,7 +39,7 @@ def residual_block(net: Layers[T], x: T, name: str, branch: Sequence[tuple[int, 
     return net.builder.relu(net.builder.add(y, x))
 
 
-def resnet18(net: Layers[T], x: T) -> T:
+def resnet18(net: Layers, x: Value) -> Value:
     x = stem(net, x)
     for name, inputs, width, stride in blocks([2, 2, 2, 2], expansion=1):
         branch = [(inputs, width, Window(3, stride, pad=1)), (width, width, Window(3, pad=1))]
@@ -46,7 +47,7 @@ def resnet18(net: Layers[T], x: T) -> T:
     return net.classifier(x, "fc", 512)
 
 
-def resnet50(net: Layers[T], x: T) -> T:
+def resnet50(net: Layers, x: Value) -> Value:
     x = stem(net, x)
     for name, inputs, width, stride in blocks([3, 4, 6, 3], expansion=4):
         branch = [(inputs, width, Window(1)), (width, width, Window(3, stride, pad=1)), (width, 4 * width, Window(1))]
@@ -54,7 +55,7 @@ def resnet50(net: Layers[T], x: T) -> T:
     return net.classifier(x, "fc", 2048)
 
 
-def resnet18_v2(net: Layers[T], x: T) -> T:
+def resnet18_v2(net: Layers, x: Value) -> Value:
     relu = net.builder.relu
     x = stem(net, net.norm(x, "bn0", 3))
     for name, inputs, width, stride in blocks([2, 2, 2, 2], expansion=1):

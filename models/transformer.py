@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from .layers import Conv, Layers, T, Window
+from .layers import Conv, Layers
+from .onnx_builder import Value, Window
 
 POSITIONS = 512
 PATCH = 16
@@ -18,21 +19,21 @@ class Encoder:
     def width(self) -> int:
         return self.heads * self.head_size
 
-    def attention(self, net: Layers[T], x: T, name: str, mask: T | None) -> T:
+    def attention(self, net: Layers, x: Value, name: str, mask: Value | None) -> Value:
         builder = net.builder
 
-        def split(part: str) -> T:
+        def split(part: str) -> Value:
             projected = net.dense(x, f"{name}.{part}", self.width, self.width)
             return builder.reshape(projected, [0, 0, self.heads, self.head_size])
 
         mixed = builder.attention(split("query"), split("key"), split("value"), mask, self.head_size)
         return net.dense(builder.reshape(mixed, [0, 0, self.width]), f"{name}.output", self.width, self.width, gain=0.3)
 
-    def feed_forward(self, net: Layers[T], x: T, name: str) -> T:
+    def feed_forward(self, net: Layers, x: Value, name: str) -> Value:
         x = net.builder.gelu(net.dense(x, f"{name}.intermediate", self.width, 4 * self.width))
         return net.dense(x, f"{name}.output", 4 * self.width, self.width, gain=0.5)
 
-    def bert(self, net: Layers[T], ids: T, attention_mask: T, segments: T, *, vocabulary: int) -> T:
+    def bert(self, net: Layers, ids: Value, attention_mask: Value, segments: Value, *, vocabulary: int) -> Value:
         """Normalises after each residual add."""
         builder, width = net.builder, self.width
         mask = builder.additive_mask(attention_mask)
@@ -47,7 +48,7 @@ class Encoder:
             x = net.layer_norm(builder.add(self.feed_forward(net, x, name), x), f"{name}.norm2", width)
         return x
 
-    def vit(self, net: Layers[T], image: T, *, side: int) -> T:
+    def vit(self, net: Layers, image: Value, *, side: int) -> Value:
         """Normalises before each branch."""
         builder, width = net.builder, self.width
         x = net.conv(image, Conv("patches", 3, width, Window(PATCH, stride=PATCH)), bias=True, gain=0.7)

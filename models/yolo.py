@@ -1,6 +1,7 @@
 """YOLOv6-N's layers as deployed, with each RepVGG block merged into one 3x3 convolution."""
 
-from .layers import Conv, Layers, T, Window
+from .layers import Conv, Layers
+from .onnx_builder import Value, Window
 
 CLASSES = 80
 # Output channels, and the blocks after the strided one, for each stage of the backbone.
@@ -8,28 +9,28 @@ STAGES = [(32, 2), (64, 4), (128, 6), (256, 2)]
 NECK_DEPTH = 4
 
 
-def unit(net: Layers[T], x: T, name: str, inputs: int, outputs: int, size: int = 3, stride: int = 1) -> T:
+def unit(net: Layers, x: Value, name: str, inputs: int, outputs: int, size: int = 3, stride: int = 1) -> Value:
     return net.builder.relu(net.conv(x, Conv(name, inputs, outputs, Window(size, stride, size // 2)), bias=True))
 
 
-def block(net: Layers[T], x: T, name: str, inputs: int, outputs: int, depth: int) -> T:
+def block(net: Layers, x: Value, name: str, inputs: int, outputs: int, depth: int) -> Value:
     for index in range(depth):
         x = unit(net, x, f"{name}.{index}", outputs if index else inputs, outputs)
     return x
 
 
-def pyramid_pool(net: Layers[T], x: T, channels: int) -> T:
+def pyramid_pool(net: Layers, x: Value, channels: int) -> Value:
     levels = [unit(net, x, "sppf.cv1", channels, channels // 2, size=1)]
     for _ in range(3):
         levels.append(net.builder.max_pool(levels[-1], Window(5, pad=2)))
     return unit(net, net.builder.concat(levels, 1), "sppf.cv2", 2 * channels, channels, size=1)
 
 
-def head(net: Layers[T], x: T, name: str, channels: int) -> T:
+def head(net: Layers, x: Value, name: str, channels: int) -> Value:
     """Each position's four distances to the sides of its box and its class scores, as `[batch, 84, positions]`."""
     builder = net.builder
 
-    def conv(x: T, part: str, outputs: int, size: int) -> T:
+    def conv(x: Value, part: str, outputs: int, size: int) -> Value:
         return net.conv(x, Conv(f"{name}.{part}", channels, outputs, Window(size, pad=size // 2)), bias=True)
 
     x = builder.silu(conv(x, "stem", channels, 1))
@@ -38,7 +39,7 @@ def head(net: Layers[T], x: T, name: str, channels: int) -> T:
     return builder.reshape(builder.concat([box, scores], 1), [0, 0, -1])
 
 
-def yolov6n(net: Layers[T], x: T) -> T:
+def yolov6n(net: Layers, x: Value) -> Value:
     concat = net.builder.concat
     x, channels, features = unit(net, x, "stem", 3, 16, stride=2), 16, []
     for stage, (outputs, depth) in enumerate(STAGES):
