@@ -66,15 +66,17 @@ fn new_shapes(criterion: &mut Criterion) {
         let mut group = criterion.benchmark_group(format!("shapes/{model} over {over}"));
         group.sampling_mode(SamplingMode::Flat);
         let mut loaded = None;
-        for (which, title) in ["first runs", "repeated runs"].into_iter().enumerate() {
+        for (earlier_runs, title) in [(0, "first runs"), (1, "repeated runs")] {
             group.bench_function(title, |bencher| {
                 let loaded: &Model = loaded.get_or_insert_with(|| opened(&compile(&model_path(model)), &shapes));
                 let sweep = |_| {
                     let model = loaded.restarted();
-                    let inputs = extents.iter().map(|&extent| model.seeded_inputs(&shapes(extent)).unwrap());
-                    inputs.map(|inputs| [(); 2].map(|()| time(&model, &inputs))[which]).collect::<Vec<_>>()[1..]
-                        .iter()
-                        .sum::<Duration>()
+                    let time_at = |&extent: &usize| {
+                        let inputs = model.seeded_inputs(&shapes(extent)).unwrap();
+                        [time(&model, &inputs), time(&model, &inputs)][earlier_runs]
+                    };
+                    time_at(&extents[0]);
+                    extents[1..].iter().map(time_at).sum::<Duration>()
                 };
                 bencher.iter_custom(|sweeps| (0..sweeps).map(sweep).sum());
             });

@@ -131,6 +131,9 @@ fn untuned_leaves_out_a_modules_records() {
     here.ok("compile --apply-best");
     here.ok("bench small.rtvm --untuned --runs 1 --first-runs 1 --json results.json")
         .shows(&["rtvm: tuning records for", "rtvm untuned: default schedules"]);
+    here.ok("bench small.onnx --log tune.db --runs 1 --first-runs 0")
+        .shows(&["default schedules"])
+        .says(&["--apply-best"]);
     let result = here.read_json("results.json")["results"][0].take();
     assert!(result["engines"][1]["first_run"]["peak_bytes"].is_u64() && result["tuning"]["trials"] == 4, "{result}");
 }

@@ -115,6 +115,14 @@ fn the_stand_ins_times_are_neither_stored_nor_shown() {
 }
 
 #[test]
+fn trtexecs_users_are_told_that_an_onnx_file_runs_on_the_cpu() {
+    let here = gpu();
+    here.ok("bench --onnx=small.onnx --saveEngine=cpu.rtvm --skipInference").says(&["runs on the CPU"]);
+    here.ok("compile small.onnx --target cuda");
+    assert!(!here.ok("bench --loadEngine=small.rtvm").stderr.contains("runs on the CPU"));
+}
+
+#[test]
 fn calibration_and_the_kernel_suite_run_on_the_device() {
     let here = gpu();
     here.fails("check fragile.onnx --target cuda --precision fp16");

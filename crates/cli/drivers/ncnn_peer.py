@@ -28,7 +28,8 @@ WINOGRAD |= {"Winograd F(6x6)": ("63",), "Winograd F(2x2)": ("23",)}
 # pnnx traces a model on random integers below this.
 TRACED_INDICES = 16
 RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
-KEPT = ("model.ncnn.param", "model.ncnn.bin", "model_ncnn.py")
+# Of the files that pnnx writes, those that are needed.
+GRAPH, WEIGHTS, EXAMPLE = "model.ncnn.param", "model.ncnn.bin", "model_ncnn.py"
 
 
 def _pad_small_tables(job: Job, graph: onnx_file.Message) -> None:
@@ -64,7 +65,7 @@ def _convert(job: Job, pnnx: Path, folder: Path) -> None:
     onnx_file.write(model, folder / "model.onnx")
     programs.run(pnnx, "model.onnx", "fp16=0", folder=folder)
     for file in folder.iterdir():
-        if file.name not in KEPT:
+        if file.name not in (GRAPH, WEIGHTS, EXAMPLE):
             file.unlink()
 
 
@@ -91,11 +92,11 @@ def load(job: Job, folder: Path, algorithm: str) -> Engine:
     options.use_winograd_convolution = bool(tiles)
     for tile in ("23", "43", "63"):
         setattr(options, f"use_winograd{tile}_convolution", tile in tiles)
-    if net.load_param(str(folder / KEPT[0])) or net.load_model(str(folder / KEPT[1])):
-        layers = {line.split()[0] for line in (folder / KEPT[0]).read_text().splitlines()[2:]}
+    if net.load_param(str(folder / GRAPH)) or net.load_model(str(folder / WEIGHTS)):
+        layers = {line.split()[0] for line in (folder / GRAPH).read_text().splitlines()[2:]}
         foreign = sorted(layer for layer in layers if ncnn.layer_to_index(layer) < 0)
         raise UnsupportedError(f"it cannot load pnnx's conversion; it has no layer for: {', '.join(foreign)}")
-    example = (folder / KEPT[2]).read_text()
+    example = (folder / EXAMPLE).read_text()
     inputs = [_input(example, index, array) for index, array in enumerate(job.inputs.values())]
     outputs = [
         (f"out{i}", _batch_axis(example, rf"out{i}\.numpy"), x.shape) for i, x in enumerate(job.outputs.values())
@@ -128,5 +129,5 @@ def prepare(job: Job) -> list[Loader]:
     pnnx = importlib.metadata.distribution("pnnx")
     convert = partial(_convert, job, Path(str(pnnx.locate_file("pnnx/pnnx"))))
     folder = cached(job, "ncnn", [pnnx.version, job.shapes], convert)
-    convolves = "\nConvolution " in (folder / KEPT[0]).read_text()
+    convolves = "\nConvolution " in (folder / GRAPH).read_text()
     return [partial(load, job, folder, algorithm) for algorithm in list(WINOGRAD)[: None if convolves else 1]]

@@ -120,9 +120,10 @@ impl Bench {
 
     fn translate_trtexec(&mut self) {
         let (flags, options) = (&mut self.trtexec, &mut self.compilations.common);
-        if self.models.is_empty() {
-            self.models.extend(flags.load_engine.take().or_else(|| self.onnx.take()));
-            if !self.models.is_empty() && options.target.is_none() && Hardware::resolve("cuda", None).is_ok() {
+        self.models.extend(flags.load_engine.take());
+        if let Some(onnx) = self.onnx.take_if(|_| self.models.is_empty()) {
+            self.models.push(onnx);
+            if options.target.is_none() && Hardware::resolve("cuda", None).is_ok() {
                 terminal::notice("an ONNX file runs on the CPU, unlike in trtexec; --target cuda takes the GPU");
             }
         }

@@ -114,6 +114,11 @@ impl Bench {
     pub fn run(mut self) -> Result<()> {
         self.translate()?;
         self.check_usage()?;
+        if self.records.log.is_some() && !self.records.apply_best {
+            terminal::notice(
+                "without --apply-best, --log changes no schedule, and only gives a report its tuning curve",
+            );
+        }
         let baseline = self.baseline.as_deref().map(|path| Baseline::read(path, self.max_regression)).transpose()?;
         let mut results = Vec::new();
         let mut add = |mut comparison: Comparison| {

@@ -92,20 +92,17 @@ impl Check {
         model.tell_notices();
         let expected = rtvm_ops::run_graph(&reference, inputs.tensors()).context("the reference failed")?;
 
+        let tolerance = self.options.tolerance(model.options().passes.precision);
         let question =
             Question { onnx: &onnx, python: &self.python, model: &model, inputs: &inputs, expected: &expected };
-        let (mut opinions, mut silent) = (Vec::new(), Vec::new());
+        let mut judged = vec![(REFERENCE, comparison::differences(&model, &actual, &expected))];
+        let mut silent = Vec::new();
         for engine in self.against.iter().unique() {
             match engine.answer(&question) {
-                Ok(outputs) => opinions.push((engine.title(), outputs)),
+                Ok(outputs) => judged.push((engine.title(), comparison::differences(&model, &actual, &outputs))),
                 Err(reason) => silent.push(format!("{} gave no opinion: {reason:#}", engine.title())),
             }
         }
-        let tolerance = self.options.tolerance(model.options().passes.precision);
-        let judges =
-            [(REFERENCE, &expected)].into_iter().chain(opinions.iter().map(|(title, outputs)| (*title, outputs)));
-        let judged =
-            judges.map(|(title, outputs)| (title, comparison::differences(&model, &actual, outputs))).collect_vec();
         terminal::result(errors(&judged, &actual, tolerance))?;
         silent.iter().try_for_each(|line| terminal::result(terminal::one_line(line)))?;
 
@@ -119,8 +116,11 @@ impl Check {
                 anyhow!("{departure}. It agrees with the reference, so the importer, a reference operator or {title} is wrong")
             })?;
         }
+        self.trials.map_or(Ok(()), |trials| self.tasks_of(&model, &inputs, trials))
+    }
 
-        let Some(trials) = self.trials else { return Ok(()) };
+    /// Checks each under `trials` random schedules.
+    fn tasks_of(&self, model: &Loaded, inputs: &Inputs, trials: usize) -> Result<()> {
         let (executable, hardware) = (model.prepare_on(inputs.tensors())?, model.hardware());
         let kernels = executable.plan().kernels.iter().filter(|kernel| kernel.device == hardware.device());
         judge(Bench::new(hardware, 0)?.check_tasks(kernels.map(|kernel| kernel.task.clone()), trials, self.seed)?)
