@@ -5,6 +5,8 @@
 
 #[cfg(target_arch = "x86_64")]
 mod bochs;
+mod call;
+mod emulated;
 mod host;
 mod native;
 mod qemu;
@@ -84,6 +86,8 @@ enum Side {
 }
 
 impl Side {
+    const BOTH: [Side; 2] = [Side::Lower, Side::Upper];
+
     /// Where so many bytes start in `room`.
     fn start(self, bytes: usize, room: usize) -> usize {
         match self {
@@ -109,7 +113,7 @@ pub struct Machine {
     emulated: Option<&'static str>,
 }
 
-/// One for each back end that can execute here. `RTVM_MACHINES=neon` keeps those whose instruction sets are named so.
+/// One for each back end that can execute here. `RTVM_MACHINES=neon` keeps those whose names start so.
 pub fn machines() -> Vec<Machine> {
     let here = host::instruction_sets();
     assert!(!here.is_empty(), "no back end's code runs on this processor");
@@ -118,8 +122,12 @@ pub fn machines() -> Vec<Machine> {
     let sets = sets.chain(bochs::models(&here).into_iter().map(|(isa, model)| (isa, Some(model))));
     let sets = sets.chain(qemu::models().map(|(isa, model)| (isa, Some(model))));
     let wanted = std::env::var("RTVM_MACHINES").unwrap_or_default();
-    let sets = sets.filter(|(isa, _)| isa.to_string().starts_with(&wanted));
-    sets.map(|(isa, emulated)| Machine { cpu: Cpu::typical(isa, THREADS), emulated }).collect()
+    let (machines, others): (Vec<_>, Vec<_>) = sets
+        .map(|(isa, emulated)| Machine { cpu: Cpu::typical(isa, THREADS), emulated })
+        .partition(|machine| machine.cpu.isa.to_string().starts_with(&wanted));
+    let others: Vec<_> = others.iter().map(|machine| machine.cpu.isa.to_string()).collect();
+    assert!(!machines.is_empty(), "RTVM_MACHINES={wanted} names none of {}", others.join(", "));
+    machines
 }
 
 /// Seeds for `count` random cases, in batches that suit [`Machine::run`]. `RTVM_SAMPLES` overrides the count, and
@@ -135,10 +143,12 @@ impl Machine {
     /// The arguments as each job leaves them.
     pub fn run(&self, jobs: &[Job]) -> Vec<Arguments> {
         let results = match self.emulated {
-            Some(model) if self.cpu.isa.architecture() != std::env::consts::ARCH => qemu::run(jobs, &self.cpu, model),
+            Some(model) if self.cpu.isa.architecture() != std::env::consts::ARCH => {
+                emulated::run(qemu::Qemu::new(self.cpu.isa, model), jobs, &self.cpu)
+            }
             #[cfg(target_arch = "x86_64")]
-            Some(model) => bochs::run(jobs, &self.cpu, model),
-            _ => jobs.iter().map(|job| native::run(job, &self.cpu)).collect::<Vec<_>>(),
+            Some(model) => emulated::run(bochs::Bochs::new(model), jobs, &self.cpu),
+            _ => jobs.iter().map(|job| native::run(job, &self.cpu)).collect(),
         };
         let agreed = |(job, [lower, upper]): (&Job, [Arguments; 2])| {
             assert!(lower == upper, "the result depends on where the buffers lie\n{}", job.name);

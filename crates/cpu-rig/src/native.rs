@@ -8,6 +8,7 @@ use std::sync::Once;
 use memmap2::{Mmap, MmapMut};
 use rtvm_kir::Cpu;
 
+use crate::call::call;
 use crate::{Arguments, Job, POISON, Side};
 
 thread_local! {
@@ -19,7 +20,7 @@ thread_local! {
 pub fn run(job: &Job, cpu: &Cpu) -> [Arguments; 2] {
     report_faults();
     let functions: Vec<_> = job.compile(cpu).iter().map(|bytes| executable(bytes)).collect();
-    [Side::Lower, Side::Upper].map(|side| {
+    Side::BOTH.map(|side| {
         let guarded = |(at, contents): (usize, &Vec<u8>)| Guarded::new(contents, side, job.writes(at));
         let mut buffers: Vec<_> = job.arguments.iter().enumerate().map(guarded).collect();
         let name = job.fault(cpu, side);
@@ -30,12 +31,10 @@ pub fn run(job: &Job, cpu: &Cpu) -> [Arguments; 2] {
             RUNNING.set((name.as_ptr(), name.len()));
             for item in 0..stage.kernel.items {
                 scratch.poison();
-                // SAFETY: that is the code's signature, and it is for this processor. Whether it keeps within its
-                // buffers is what is being tested; if not, it meets a guard and the process ends.
-                unsafe {
-                    let function: extern "C" fn(*const usize, usize, usize) = std::mem::transmute(function.as_ptr());
-                    function(words.as_ptr(), item, scratch.address());
-                }
+                // SAFETY: the code is for this processor. Whether it keeps within its buffers is what is being tested;
+                // if not, it meets a guard and the process ends.
+                let outcome = unsafe { call(function.as_ptr().expose_provenance(), &words, item, scratch.address()) };
+                outcome.unwrap_or_else(|reason| panic!("{name}{reason}"));
             }
             RUNNING.set((std::ptr::null(), 0));
             scratch.contents(job);

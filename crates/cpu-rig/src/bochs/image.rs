@@ -3,8 +3,7 @@
 //! The first gigabyte of addresses maps memory as it lies. Buffers are reached through the second, where an unmapped
 //! page stands between any two.
 
-use std::ops::Range;
-
+use crate::emulated::Placed;
 use crate::{PAGE, POISON, Side};
 
 /// Where the image is loaded. It starts with the top page table.
@@ -32,13 +31,6 @@ pub struct Image {
     calls: Vec<usize>,
 }
 
-/// A buffer against a guard.
-pub struct Placed {
-    pub address: usize,
-    /// Its pages, within the image.
-    pub room: Range<usize>,
-}
-
 impl Image {
     pub fn new() -> Image {
         let mut image = Image { bytes: vec![0; 4 * PAGE], pages: vec![0], calls: vec![] };
@@ -54,7 +46,7 @@ impl Image {
         PAGE_TABLES + start
     }
 
-    pub fn append_words(&mut self, words: &[usize], alignment: usize) -> usize {
+    fn append_words(&mut self, words: &[usize], alignment: usize) -> usize {
         self.append(&words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>(), alignment)
     }
 
@@ -65,12 +57,12 @@ impl Image {
         let (start, address) = (self.append(&room, PAGE), GUARDED + self.pages.len() * PAGE + offset);
         let access = if writable { PRESENT | WRITABLE } else { PRESENT };
         self.pages.extend((start..start + room.len()).step_by(PAGE).map(|page| page | access).chain([0]));
-        Placed { address, room: start - PAGE_TABLES..self.bytes.len() }
+        Placed { address, bytes: contents.len(), room: start - PAGE_TABLES..self.bytes.len() }
     }
 
-    pub fn call(&mut self, function: usize, arguments: &[usize], items: usize, scratch: Range<usize>) {
+    pub fn call(&mut self, function: usize, arguments: &[usize], items: usize, scratch: &Placed) {
         let arguments = self.append_words(arguments, 8);
-        self.calls.extend([function, arguments, items, scratch.start, scratch.len()]);
+        self.calls.extend([function, arguments, items, scratch.address, scratch.bytes]);
     }
 
     fn set(&mut self, address: usize, word: usize) {

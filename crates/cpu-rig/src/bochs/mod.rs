@@ -1,4 +1,4 @@
-//! Runs jobs under Bochs, which executes AVX-512 on any host. One boot, with no operating system, runs them all.
+//! Bochs, which executes AVX-512 on any host. It boots no operating system.
 
 mod firmware;
 mod image;
@@ -6,10 +6,11 @@ mod image;
 use std::fs;
 use std::process::{Command, Stdio};
 
-use rtvm_kir::{Cpu, Isa};
+use rtvm_kir::Isa;
 
 use self::image::{Image, PAGE_TABLES};
-use crate::{Arguments, Job, POISON, Side};
+use crate::Side;
+use crate::emulated::{Emulator, Placed, Stopped};
 
 /// Each instruction set that Bochs adds, with the oldest of its processors that has it.
 const MODELS: [(Isa, &str); 3] = [
@@ -24,42 +25,33 @@ pub fn models(here: &[Isa]) -> Vec<(Isa, &'static str)> {
     if models.is_empty() || crate::tools::is_installed("bochs") { models } else { vec![] }
 }
 
-/// The arguments as each job leaves them, against the lower guards and against the upper.
-pub fn run(jobs: &[Job], cpu: &Cpu, model: &str) -> Vec<[Arguments; 2]> {
-    let (mut image, mut callers) = (Image::new(), vec![]);
-    let mut place = |job| {
-        let functions: Vec<_> = Job::compile(job, cpu).iter().map(|bytes| image.append(bytes, 64)).collect();
-        [Side::Lower, Side::Upper].map(|side| {
-            let guarded = |(at, contents): (usize, &Vec<u8>)| image.guarded(contents, side, job.writes(at));
-            let buffers: Vec<_> = job.arguments.iter().enumerate().map(guarded).collect();
-            let addresses: Vec<_> = buffers.iter().map(|buffer| buffer.address).collect();
-            let mut rooms: Vec<_> =
-                buffers.into_iter().map(|buffer| buffer.room).zip(job.arguments.iter().map(Vec::len)).collect();
-            for (stage, &function) in job.stages.iter().zip(&functions) {
-                let bytes = stage.scratch_bytes();
-                let scratch = image.guarded(&vec![POISON; bytes], side, true);
-                let words = job.words(stage, &addresses);
-                image.call(function, &words, stage.kernel.items, scratch.address..scratch.address + bytes);
-                rooms.push((scratch.room, bytes));
-                callers.push((job, side));
-            }
-            (side, rooms)
-        })
-    };
-    let placed: Vec<_> = jobs.iter().map(&mut place).collect();
-    let memory = boot(&image.finish(), model).unwrap_or_else(|(calls, log)| match callers.get(calls) {
-        Some((job, side)) => panic!("{}\n{log}", job.fault(cpu, *side)),
-        None => panic!("bochs failed\n{log}"),
-    });
-    let read = |(job, sides): (&Job, [(Side, Vec<_>); 2])| {
-        sides.map(|(side, rooms)| {
-            let contents = |(room, bytes): (std::ops::Range<_>, _)| side.contents(&memory[room], bytes, job);
-            let mut arguments: Arguments = rooms.into_iter().map(contents).collect();
-            arguments.truncate(job.arguments.len());
-            arguments
-        })
-    };
-    jobs.iter().zip(placed).map(read).collect()
+pub struct Bochs {
+    model: &'static str,
+    image: Image,
+}
+
+impl Bochs {
+    pub fn new(model: &'static str) -> Bochs {
+        Bochs { model, image: Image::new() }
+    }
+}
+
+impl Emulator for Bochs {
+    fn add_function(&mut self, code: &[u8]) -> usize {
+        self.image.append(code, 64)
+    }
+
+    fn add_buffer(&mut self, contents: &[u8], side: Side, writable: bool) -> Placed {
+        self.image.guarded(contents, side, writable)
+    }
+
+    fn add_call(&mut self, function: usize, words: &[usize], items: usize, scratch: &Placed) {
+        self.image.call(function, words, items, scratch);
+    }
+
+    fn start(self) -> Result<Vec<u8>, Stopped> {
+        boot(&self.image.finish(), self.model)
+    }
 }
 
 fn last_lines(text: &str, count: usize) -> String {
@@ -67,8 +59,8 @@ fn last_lines(text: &str, count: usize) -> String {
     lines[lines.len().saturating_sub(count)..].join("\n")
 }
 
-/// The image as the calls leave it. After a fault: how many calls had ended, and the end of the log.
-fn boot(image: &[u8], model: &str) -> Result<Vec<u8>, (usize, String)> {
+/// The image as the calls leave it.
+fn boot(image: &[u8], model: &str) -> Result<Vec<u8>, Stopped> {
     let megabytes = (PAGE_TABLES + image.len()).div_ceil(1 << 20) + 4;
     // The firmware handles no exception, so any is a triple fault, which ends Bochs.
     let configuration = format!(
@@ -94,10 +86,11 @@ fn boot(image: &[u8], model: &str) -> Result<Vec<u8>, (usize, String)> {
     let mut bochs = Command::new("bochs");
     bochs.args(["-q", "-f", "bochsrc", "-rc", "commands"]).env("TERM", "dumb").stdin(Stdio::null());
     let output = bochs.current_dir(&folder).output().unwrap();
-    let calls = output.stdout.iter().filter(|&&byte| byte == firmware::PROGRESS).count();
+    let calls_ended = output.stdout.iter().filter(|&&byte| byte == firmware::PROGRESS).count();
     let log = fs::read_to_string(folder.path().join("log")).unwrap_or_default();
     fs::read(folder.path().join("after")).ok().filter(|_| !log.contains("PANIC")).ok_or_else(|| {
         let printed = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-        (calls, [last_lines(&log, 24), last_lines(&printed[0], 4), last_lines(&printed[1], 4)].join("\n"))
+        let ends = [last_lines(&log, 24), last_lines(&printed[0], 4), last_lines(&printed[1], 4)];
+        Stopped { calls_ended, log: ends.join("\n") }
     })
 }

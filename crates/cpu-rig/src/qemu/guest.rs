@@ -3,6 +3,9 @@
 //! Usage: `guest MEMORY ADDRESS`. It maps the file at the address, obeys the lines of its input, and prints a byte after
 //! each call.
 
+#[path = "../call.rs"]
+mod call;
+
 use std::io::Write;
 use std::os::fd::AsRawFd;
 
@@ -32,8 +35,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
                     // SAFETY: that is the code's signature. If it strays from its buffers, it meets a guard.
                     unsafe {
                         (scratch as *mut u8).write_bytes(poison as u8, scratch_bytes);
-                        let function: extern "C" fn(*const usize, usize, usize) = std::mem::transmute(function);
-                        function(words.as_ptr(), item, scratch);
+                        call::call(function, words, item, scratch)?;
                     }
                 }
                 print!(".");
