@@ -3,6 +3,9 @@
 //! A back end knows instructions, never operators.
 
 pub mod cpu;
+mod float;
+mod lanes;
+mod pool;
 pub mod ptx;
 pub mod wgsl;
 

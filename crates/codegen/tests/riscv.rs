@@ -1,24 +1,11 @@
-//! The shape of RISC-V code, and the conversions that it has no single instruction for.
+//! The shape of RISC-V code.
 
-use rtvm_codegen::cpu::compile;
-use rtvm_cpu_rig::{Job, machines};
 use rtvm_kir::*;
 
 use crate::differential::random_kernel;
+use crate::{buffers, counted, instructions, mnemonic};
 
 const K1: Isa = Isa::Rvv { vlen: 256, zvfh: true };
-const HALVES: usize = 1 << 16;
-
-fn instructions(kernel: &Kernel, isa: Isa) -> Vec<String> {
-    let assembly = compile(kernel, &Cpu::typical(isa, 1)).unwrap().assembly();
-    assembly.lines().map(|line| line.split_once(":  ").unwrap().1.to_owned()).collect()
-}
-
-fn buffers<const N: usize>(b: &mut Builder, elements: [Scalar; N]) -> [BufferId; N] {
-    std::array::from_fn(|at| {
-        b.buffer("x", elements[at], HALVES, Memory::Global { argument: at, writable: at == N - 1 })
-    })
-}
 
 /// Eight broadcast numbers times one vector, summed over a loop.
 fn tile(ty: Type, numbers: Scalar, vectors: Scalar) -> Kernel {
@@ -41,19 +28,14 @@ fn inner_loop(kernel: &Kernel, isa: Isa) -> Vec<String> {
     let all = instructions(kernel, isa);
     let end = all.iter().position(|text| text.starts_with("blt")).unwrap();
     let bytes: usize = all[end].split(['-', '#']).nth(1).unwrap().trim().parse().unwrap();
-    let names = all[end - bytes / 4..end].iter().map(|text| text.split(' ').next().unwrap().to_owned());
+    let names = all[end - bytes / 4..end].iter().map(|text| mnemonic(text).to_owned());
     names.filter(|name| name != "addi").collect()
-}
-
-fn counted(mut names: Vec<String>) -> String {
-    names.sort_unstable();
-    names.chunk_by(|a, b| a == b).map(|same| format!("{} {}", same.len(), same[0])).collect::<Vec<_>>().join(", ")
 }
 
 #[test]
 fn broadcast_operands_stay_scalar_and_integers_widen_as_they_multiply() {
     use Scalar::*;
-    let of = |ty, numbers, vectors, isa| counted(inner_loop(&tile(ty, numbers, vectors), isa));
+    let of = |ty, numbers, vectors, isa| counted(&inner_loop(&tile(ty, numbers, vectors), isa));
     assert_eq!(of(Type::f32(16), F32, F32, K1), "8 flw, 8 vfmacc.vf, 1 vle32.v");
     assert_eq!(of(Type::i32(16), I16, I16, K1), "8 lh, 1 vle16.v, 8 vwmacc.vx");
     assert_eq!(of(Type::i32(16), U8, I8, K1), "8 lbu, 1 vle8.v, 1 vsext.vf2, 8 vwmacc.vx");
@@ -97,42 +79,13 @@ fn an_extension_is_used_only_where_it_is_present() {
     assert!(uses(K1, "vfwcvt") && !uses(Isa::Rvv { vlen: 256, zvfh: false }, "vfwcvt") && !uses(Isa::Rv64, "v"));
 }
 
-/// Runs `step` on each element, on every back end that executes here, and compares the bits with the interpreter's.
-fn agrees_bit_for_bit(element: Scalar, input: &[u8], step: impl Fn(&mut Builder, Var) -> Var) {
-    let count = input.len() / element.bytes();
-    for machine in machines() {
-        let (mut b, lanes) = (Builder::new("each", 1, 1), machine.cpu.lanes);
-        let [from, to] = buffers(&mut b, [element, Scalar::F32]);
-        b.repeat(count.div_ceil(lanes), |b, at| {
-            let place = |buffer: BufferId| buffer.at(&at * lanes).masked(Mask::First(Index::from(count) - &at * lanes));
-            let value = b.load(Type::f32(lanes), place(from));
-            let value = step(b, value);
-            b.store(place(to), value);
-        });
-        let (kernel, arguments) = (b.finish(), vec![input.to_vec(), vec![0; 4 * count]]);
-        let mut expected = arguments.clone();
-        interpret(&kernel, &mut expected, &[]).unwrap();
-        let job = Job { name: kernel.to_string(), stages: vec![kernel.into()], arguments, extents: vec![] };
-        let found = machine.run(&[job]).remove(0);
-        for (&found, &expected) in found[1].as_chunks().0.iter().zip(expected[1].as_chunks().0) {
-            let [ours, right] = [found, expected].map(f32::from_le_bytes);
-            assert!(found == expected || ours.is_nan() && right.is_nan(), "{ours} for {right} on {}", machine.cpu.isa);
-        }
-    }
-}
-
 #[test]
-fn halves_of_every_exponent_load_exactly() {
-    let halves = (0..64u16).flat_map(|high| [0, 1, 0x155, 0x3ff].map(|mantissa| high << 10 | mantissa));
-    agrees_bit_for_bit(Scalar::F16, &halves.flat_map(u16::to_le_bytes).collect::<Vec<_>>(), |_, value| value);
-}
-
-#[test]
-fn rounding_keeps_ties_signs_and_large_numbers() {
-    let magnitudes = [0.0, 1e-40, 0.3, 0.499_999_97, 0.5, 0.7, 1.5, 2.5, 8_388_607.5, 8_388_609.0, 3e9, f32::INFINITY];
-    let numbers = magnitudes.into_iter().flat_map(|x| [x, -x]).chain([f32::NAN]);
-    let bytes: Vec<_> = numbers.flat_map(f32::to_le_bytes).collect();
-    for op in [UnaryOp::Round, UnaryOp::Floor, UnaryOp::Ceil] {
-        agrees_bit_for_bit(Scalar::F32, &bytes, |b, value| b.unary(op, value));
-    }
+fn the_longest_vectors_that_the_architecture_allows_have_their_length_set() {
+    let mut b = Builder::new("copy", 1, 1);
+    let [input, output] = buffers(&mut b, [Scalar::F32; 2]);
+    let value = b.load(Type::f32(8192), input.at(0));
+    b.store(output.at(0).masked(Mask::First(4095.into())), value);
+    let all = instructions(&b.finish(), Isa::Rvv { vlen: 65536, zvfh: false }).join("; ");
+    assert!(all.contains("lui ra, 2; addi ra, ra, 0; vsetvli zero, ra, e32, m4, ta, mu"), "{all}");
+    assert!(all.contains("lui ra, 1; addi ra, ra, -1; vsetvli zero, ra, e32, m4, tu, mu"), "{all}");
 }

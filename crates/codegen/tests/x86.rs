@@ -4,6 +4,7 @@ use rtvm_codegen::cpu::compile;
 use rtvm_kir::*;
 
 use crate::differential::random_kernel;
+use crate::mnemonic;
 
 const AVX512: Isa = Isa::Avx512 { vnni: false };
 const AVX512_VNNI: Isa = Isa::Avx512 { vnni: true };
@@ -38,7 +39,7 @@ fn inner_loop(isa: Isa, scalar: Scalar, multiply_add: fn(Var, Var, Var) -> Expr)
         b.set(sum, multiply_add(value, value, sum));
     });
     b.store(x.at(0), sum);
-    loop_of(b, &cpu).iter().map(|(text, _)| text.split(' ').next().unwrap().to_owned()).collect()
+    loop_of(b, &cpu).iter().map(|(text, _)| mnemonic(text).to_owned()).collect()
 }
 
 #[test]

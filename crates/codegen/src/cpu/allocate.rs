@@ -1,24 +1,13 @@
 //! Register allocation over live intervals. Where too many are live at once, those used least, counting loop depth,
 //! go to the stack; what remains is an interval graph, which one sweep colours with the fewest registers.
 
-use super::machine::{Class, Instruction, Op, Program, Register};
-
-/// How much more often a loop's body is taken to run than the code around it.
-const LOOP_WEIGHT: f32 = 8.0;
+use super::intervals::{Interval, intervals};
+use super::machine::{Class, Instruction, Op, Program};
 
 pub struct Allocation {
     /// For each register, its number among the machine's registers of that class.
     pub numbers: Vec<u8>,
     pub stack_slots: usize,
-}
-
-/// Positions count two to an instruction: operands are read at the first and the result is written at the second.
-#[derive(Clone, Copy)]
-pub struct Interval {
-    pub register: Register,
-    pub start: u32,
-    pub end: u32,
-    weight: f32,
 }
 
 impl Interval {
@@ -27,7 +16,8 @@ impl Interval {
         self.weight / ((self.end - self.start) as f32).sqrt()
     }
 
-    /// Spilling a value that lives from one instruction to the next frees nothing.
+    /// Spilling a value that lives from one instruction to the next frees nothing. Nor does spilling what an earlier round
+    /// made for its reloads: the registers from `first_reload` on.
     fn can_spill(&self, first_reload: u32) -> bool {
         self.register.0 < first_reload && self.end - self.start > 1
     }
@@ -55,68 +45,6 @@ pub fn allocate<const CLASSES: usize>(
         }
         let slots = assign_slots(program, spilled, &mut stack_slots);
         rewrite(program, &slots);
-    }
-}
-
-/// The interval of each register that is used, sorted by start.
-pub fn intervals(program: &Program) -> Vec<Interval> {
-    let mut loop_ends = vec![0; program.labels as usize];
-    for (instruction, at) in program.instructions.iter().zip(0..) {
-        if let Op::JumpIfLess(label, _) = instruction.op {
-            loop_ends[label.0 as usize] = 2 * at + 1;
-        }
-    }
-    let registers = program.classes.len();
-    let mut sweep = Sweep {
-        intervals: Vec::with_capacity(registers),
-        found: vec![u32::MAX; registers],
-        loops: vec![],
-        weight: 1.0,
-    };
-    for (instruction, at) in program.instructions.iter().zip(0..) {
-        let (read, write) = (2 * at, 2 * at + 1);
-        if sweep.loops.pop_if(|(_, end)| *end < read).is_some() {
-            sweep.weight /= LOOP_WEIGHT;
-        }
-        if let Op::LoopHead(label) = instruction.op {
-            sweep.loops.push((read, loop_ends[label.0 as usize]));
-            sweep.weight *= LOOP_WEIGHT;
-        }
-        sweep.touch(&instruction.operands, read);
-        sweep.touch(&instruction.temporaries, read);
-        sweep.touch(instruction.result.as_slice(), write);
-        sweep.touch(&instruction.temporaries, write);
-    }
-    sweep.intervals
-}
-
-struct Sweep {
-    intervals: Vec<Interval>,
-    /// For each register, its place among the intervals.
-    found: Vec<u32>,
-    /// The start and end of those around the current instruction, outermost first.
-    loops: Vec<(u32, u32)>,
-    weight: f32,
-}
-
-impl Sweep {
-    #[inline(always)]
-    fn touch(&mut self, registers: &[Register], position: u32) {
-        for &register in registers {
-            let slot = &mut self.found[register.0 as usize];
-            if *slot == u32::MAX {
-                *slot = self.intervals.len() as u32;
-                self.intervals.push(Interval { register, start: position, end: position, weight: self.weight });
-                continue;
-            }
-            let interval = &mut self.intervals[*slot as usize];
-            // A value from outside a loop is needed again on its next trip.
-            if interval.end < position {
-                let entered = self.loops.iter().rev().take_while(|(start, _)| *start > interval.start).last();
-                interval.end = entered.map_or(position, |(_, end)| *end);
-            }
-            interval.weight += self.weight;
-        }
     }
 }
 
@@ -165,12 +93,11 @@ fn first_free(ends: &mut Vec<u32>, interval: &Interval) -> usize {
 
 /// Keeps each spilled register in its slot, with a reload before each use and a spill after each write.
 fn rewrite(program: &mut Program, slots: &[Option<usize>]) {
-    let room = Vec::with_capacity(program.instructions.len() * 3 / 2);
-    for mut instruction in std::mem::replace(&mut program.instructions, room) {
+    for mut instruction in program.take_instructions() {
         for operand in instruction.operands.iter_mut() {
             if let Some(slot) = slots[operand.0 as usize] {
                 *operand = program.register(program.class_of(*operand));
-                program.instructions.push(Instruction::new(Op::Reload(slot), Some(*operand), &[]));
+                program.push(Op::Reload(slot), Some(*operand), &[]);
             }
         }
         let spill = instruction.result.as_mut().and_then(|result| {
@@ -179,9 +106,7 @@ fn rewrite(program: &mut Program, slots: &[Option<usize>]) {
             Some(Instruction::new(Op::Spill(slot), None, &[*result]))
         });
         program.instructions.push(instruction);
-        if let Some(spill) = spill {
-            program.instructions.push(spill);
-        }
+        program.instructions.extend(spill);
     }
 }
 

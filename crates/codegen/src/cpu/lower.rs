@@ -60,6 +60,7 @@ struct Scope {
     counter: Option<Var>,
     /// What ends each trip of the loop.
     steps: Vec<Instruction>,
+    /// Those that are set up in this scope, each to the sum of these terms in this buffer.
     pointers: Vec<(BufferId, Box<Terms>, Register)>,
 }
 
@@ -74,6 +75,7 @@ struct Lowering<'a> {
     hoisted: Vec<(usize, Instruction)>,
     /// The scope that defines each index variable.
     depths: Vec<usize>,
+    /// For each variable, whether it is a constant that is a number.
     never_nan: Vec<bool>,
 }
 
@@ -102,6 +104,7 @@ impl Lowering<'_> {
         self.code.push(Instruction::new(op, result, operands));
     }
 
+    /// Computes an integer in the scope of this depth: here, or just before the body within it that is still open.
     fn integer_at(&mut self, depth: usize, op: Op, operands: &[Register]) -> Register {
         let result = self.program.register(Class::Integer);
         match self.scopes.get(depth + 1) {
@@ -237,6 +240,7 @@ impl Lowering<'_> {
             }
             Expr::AcrossLanes(op, x) => vector(Op::AcrossLanes(op), &[x]),
             Expr::Load(ref access) => return self.access(access, result, None),
+            // Only a blend, in which each lane stays in its place.
             Expr::Lanes(ref lanes) if lanes.iter().enumerate().all(|(at, &(_, lane))| lane == at) => {
                 let blended = self.program.register(Class::Vector);
                 self.emit(Op::Copy, Some(blended), &[register(lanes[0].0)]);

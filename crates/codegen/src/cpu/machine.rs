@@ -35,6 +35,13 @@ pub enum Lanes {
     Counted,
 }
 
+impl Lanes {
+    /// The most that it may touch, of a vector of `all`.
+    pub fn most(self, all: usize) -> usize {
+        if let Lanes::First(count) = self { count } else { all }
+    }
+}
+
 /// A vector in memory, relative to the instruction's first operand. Distances are in bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Place {
@@ -88,6 +95,7 @@ pub enum Op {
     ToFloat,
     Select(Comparison),
     AcrossLanes(BinaryOp),
+
     Neon(super::arm::Selected),
     Riscv(super::riscv::Special),
 
@@ -101,6 +109,13 @@ pub enum Op {
     /// To and from the stack slot of this number.
     Spill(usize),
     Reload(usize),
+}
+
+impl Op {
+    /// Whether it is a label or a jump, and so ends a straight stretch of code.
+    pub fn ends_block(&self) -> bool {
+        matches!(self, Op::Label(_) | Op::LoopHead(_) | Op::Jump(_) | Op::JumpIfLess(..))
+    }
 }
 
 /// Up to four registers. Code is generated at each new shape, so an instruction is kept cheap to make and to move.
@@ -187,12 +202,47 @@ impl Program {
         Register(self.classes.len() as u32 - 1)
     }
 
+    pub fn label(&mut self) -> Label {
+        self.labels += 1;
+        Label(self.labels - 1)
+    }
+
+    pub fn class_of(&self, register: Register) -> Class {
+        self.classes[register.0 as usize]
+    }
+
+    #[inline]
+    pub fn push(&mut self, op: Op, result: Option<Register>, operands: &[Register]) {
+        self.instructions.push(Instruction::new(op, result, operands));
+    }
+
+    /// The instructions, for a pass that pushes new ones.
+    pub fn take_instructions(&mut self) -> Vec<Instruction> {
+        let room = Vec::with_capacity(self.instructions.len() * 3 / 2);
+        std::mem::replace(&mut self.instructions, room)
+    }
+
+    /// For each register, how many instructions write it.
+    pub fn writes(&self) -> Vec<u32> {
+        let mut writes = vec![0; self.classes.len()];
+        for register in self.instructions.iter().filter_map(|instruction| instruction.result) {
+            writes[register.0 as usize] += 1;
+        }
+        writes
+    }
+
+    /// For each register, how often it is an operand.
+    pub fn reads(&self) -> Vec<u32> {
+        let mut reads = vec![0; self.classes.len()];
+        for register in self.instructions.iter().flat_map(|instruction| instruction.operands.iter()) {
+            reads[register.0 as usize] += 1;
+        }
+        reads
+    }
+
     /// Lets neighbouring instructions that set the same constant for good, as interleaved code does, share a register.
     pub fn share_constants(&mut self) {
-        let mut writes = vec![0u8; self.classes.len()];
-        for register in self.instructions.iter().filter_map(|instruction| instruction.result) {
-            writes[register.0 as usize] = writes[register.0 as usize].saturating_add(1);
-        }
+        let writes = self.writes();
         let mut shared: Vec<Register> = (0..self.classes.len() as u32).map(Register).collect();
         let mut previous = None;
         self.instructions.retain_mut(|instruction| {
@@ -204,21 +254,11 @@ impl Program {
             };
             if let Some(((_, first), (_, result))) = previous.zip(constant).filter(|((a, _), (b, _))| a == b) {
                 shared[result.0 as usize] = first;
-
                 return false;
             }
             previous = constant;
             instruction.operands = Registers::of(instruction.operands.iter().map(|operand| shared[operand.0 as usize]));
             true
         });
-    }
-
-    pub fn class_of(&self, register: Register) -> Class {
-        self.classes[register.0 as usize]
-    }
-
-    pub fn label(&mut self) -> Label {
-        self.labels += 1;
-        Label(self.labels - 1)
     }
 }

@@ -1,8 +1,9 @@
-//! Code for CPUs: kernel IR is lowered to a load-store machine, given registers, and then encoded. Only the last step
-//! belongs to one instruction set.
+//! Code for CPUs: kernel IR is lowered to a load-store machine, given registers, and then encoded. Lowering and
+//! allocation are shared. The folder of each architecture calls them, between steps of its own.
 
 mod allocate;
 mod arm;
+mod intervals;
 mod lower;
 mod machine;
 mod riscv;
@@ -22,30 +23,31 @@ pub struct Code {
     pub bytes: Vec<u8>,
     /// Where the instructions end and their constants begin.
     instructions_end: usize,
-    isa: Isa,
+    disassemble: fn(&[u8]) -> Listing,
 }
+
+/// The address and text of each instruction.
+type Listing = Vec<(usize, String)>;
 
 impl Code {
     pub fn assembly(&self) -> String {
-        let instructions = &self.bytes[..self.instructions_end];
-        match self.isa {
-            Isa::Avx2 | Isa::AvxVnni | Isa::Avx512Vnni | Isa::Avx512 { .. } => x86::disassemble(instructions),
-            Isa::Neon(_) => arm::disassemble(instructions),
-            Isa::Rvv { .. } | Isa::Rv64 => riscv::disassemble(instructions),
-        }
+        let listing = (self.disassemble)(&self.bytes[..self.instructions_end]);
+        listing.iter().map(|(address, text)| format!("{address:6x}:  {text}\n")).collect()
     }
 }
 
 pub fn compile(kernel: &Kernel, cpu: &Cpu) -> Result<Code, Error> {
     rtvm_kir::verify(kernel)?;
-    let lowered = || {
-        let mut program = lower::lower(kernel, cpu.lanes)?;
-        program.share_constants();
-        Ok::<_, Error>(program)
-    };
     match cpu.isa {
-        Isa::Avx2 | Isa::AvxVnni | Isa::Avx512Vnni | Isa::Avx512 { .. } => x86::compile(lowered()?, cpu),
-        Isa::Neon(dot) => arm::compile(lowered()?, dot),
+        Isa::Avx2 | Isa::AvxVnni | Isa::Avx512Vnni | Isa::Avx512 { .. } => x86::compile(kernel, cpu.isa),
+        Isa::Neon(dot) => arm::compile(kernel, dot),
         Isa::Rvv { .. } | Isa::Rv64 => riscv::compile(kernel, cpu),
     }
+}
+
+/// The steps by which the stack pointer goes down to make a frame. An encoder touches the stack after each, so that a
+/// large frame cannot jump the guard page.
+fn frame_steps(frame_bytes: usize) -> impl Iterator<Item = usize> {
+    const SMALLEST_PAGE: usize = 4096;
+    (0..frame_bytes).step_by(SMALLEST_PAGE).map(move |done| (frame_bytes - done).min(SMALLEST_PAGE))
 }

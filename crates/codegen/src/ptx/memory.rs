@@ -1,11 +1,12 @@
 //! Loads, stores and copies, each as wide as its index proves to be aligned.
 
-use rtvm_kir::{Access, Buffer, BufferId, CHUNK_BYTES, Index, Mask, Memory, Scalar, Type, Var};
+use rtvm_kir::{Access, Buffer, BufferId, CHUNK_BYTES, Index, Memory, Scalar, Type, Var};
 
 use super::Emitter;
 use super::convert::Lane;
 use super::text::{Class, Value};
 use crate::Error;
+use crate::lanes::{guard, is_broadcast};
 
 /// One instruction of an access.
 struct Transfer {
@@ -30,11 +31,7 @@ fn operand(words: &[Value]) -> Value {
 
 impl Emitter<'_> {
     fn transfer(&mut self, access: &Access, lane: usize) -> Transfer {
-        let guard = match &access.mask {
-            Mask::All => None,
-            Mask::First(count) => self.predicate(&Index::from(lane).below(count)),
-            Mask::If(condition) => self.predicate(condition),
-        };
+        let guard = self.predicate(&guard(access, lane));
         Transfer { guard, address: self.address(access.buffer, &(&access.index + lane as i64 * access.stride)) }
     }
 
@@ -70,8 +67,7 @@ impl Emitter<'_> {
 
     pub(super) fn load(&mut self, access: &Access, ty: Type) -> Vec<Value> {
         let buffer = self.kernel.buffer(access.buffer);
-        let is_broadcast = access.stride == 0 && !matches!(access.mask, Mask::First(_));
-        let (count, width) = (if is_broadcast { 1 } else { ty.lanes }, self.kernel.width(access, ty.lanes));
+        let (count, width) = (if is_broadcast(access) { 1 } else { ty.lanes }, self.kernel.width(access, ty.lanes));
         let (piece, mut lanes) = (Type { scalar: buffer.element_for(ty), lanes: width }, vec![]);
         for lane in (0..count).step_by(width) {
             if buffer.element == Scalar::I64 {

@@ -86,7 +86,7 @@ impl<'k> Emitter<'k> {
         Ok(emitter)
     }
 
-    /// Notes that `what` came with this target and this PTX version.
+    /// Notes that `what` came with this target and this PTX version, in tenths.
     fn require(&mut self, what: &str, sm: u32, version: u32) -> Result<(), Error> {
         self.version = self.version.max(version);
         if self.sm >= sm { Ok(()) } else { Err(Error::Unsupported(format!("{what} on sm_{}", self.sm))) }

@@ -83,7 +83,7 @@ impl<'k> Emitter<'k> {
         let (counter, top, after) = (self.text.counter(self.index_class), self.text.label(), self.text.label());
         self.bindings[var.0 as usize] = Binding::Register(counter.clone());
         // Opened first, so that what is hoisted out of the loop is not skipped with it.
-        self.text.open(true);
+        self.text.open_loop();
         self.text.emit(&self.sized("mov.s"), &[&counter, &first]);
         if self.kernel.range(&(end - start)).0 <= 0 {
             let is_empty = self.text.compute(Class::Predicate, &self.sized("setp.ge.s"), &[&counter, &limit]);
@@ -103,7 +103,7 @@ impl<'k> Emitter<'k> {
     fn branch(&mut self, condition: &Condition, then: &'k [Stmt], otherwise: &'k [Stmt]) -> Result<(), Error> {
         let Some(holds) = self.predicate(condition) else { return self.body(then) };
         let (other, after) = (self.text.label(), self.text.label());
-        self.text.open(false);
+        self.text.open_branch();
         self.text.emit(&format!("@!{holds} bra"), &[&other]);
         self.body(then)?;
         if !otherwise.is_empty() {

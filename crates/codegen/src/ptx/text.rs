@@ -122,6 +122,7 @@ impl Text {
         }
         let depth = operands.iter().map(|operand| operand.depth).max().unwrap_or(0);
         let result = Value { depth, ..self.register(class) };
+        // It leaves loops, but no branch that it need not: the other side would pay for it.
         let branches = self.scopes[depth + 1..].iter().take_while(|scope| !scope.is_loop).count();
         let scope = &mut self.scopes[depth + branches];
         let _ = writeln!(scope.lines, "\t{opcode} {result}, {sources};");
@@ -129,8 +130,12 @@ impl Text {
         result
     }
 
-    pub fn open(&mut self, is_loop: bool) {
-        self.scopes.push(Scope { is_loop, ..Scope::default() });
+    pub fn open_loop(&mut self) {
+        self.scopes.push(Scope { is_loop: true, ..Scope::default() });
+    }
+
+    pub fn open_branch(&mut self) {
+        self.scopes.push(Scope::default());
     }
 
     /// Forgets the results of the innermost scope, for code that is reached without them.

@@ -8,6 +8,8 @@ use super::convert::Lane;
 use super::text::{Class, Value};
 use super::{Binding, Emitter};
 use crate::Error;
+use crate::float::{EXPONENT_BIAS, MANTISSA_BITS, WHOLE};
+use crate::lanes::fold_halves;
 
 impl Emitter<'_> {
     pub(super) fn registers(&mut self, ty: Type) -> Vec<Value> {
@@ -62,15 +64,12 @@ impl Emitter<'_> {
             }
             Expr::AcrossLanes(op, x) if ty.scalar == Scalar::F32 => {
                 let lanes = self.lasting_lanes((0..ty.lanes).map(|lane| (x, lane)));
-                let mut words: Vec<Value> = lanes.into_iter().map(|lane| lane.word).collect();
-                while words.len() > 1 {
-                    for (at, upper) in words.split_off(words.len().next_power_of_two() / 2).iter().enumerate() {
-                        let result = self.text.register(Class::Word);
-                        self.binary(op, &result, &words[at], upper);
-                        words[at] = result;
-                    }
-                }
-                self.splat(words.swap_remove(0), ty)
+                let whole = fold_halves(lanes.into_iter().map(|lane| lane.word).collect(), |low, high| {
+                    let result = self.text.register(Class::Word);
+                    self.binary(op, &result, low, high);
+                    result
+                });
+                self.splat(whole, ty)
             }
             _ => {
                 let into = into.unwrap_or_else(|| self.registers(ty));
@@ -139,14 +138,15 @@ impl Emitter<'_> {
             UnaryOp::Ceil => "cvt.rpi.f32.f32",
             UnaryOp::Round => "cvt.rni.f32.f32",
             UnaryOp::Exponent => {
-                let bits = self.text.compute(Class::Word, "shr.u32", &[x, &Value::literal(23)]);
+                let bits = self.text.compute(Class::Word, "shr.u32", &[x, &Value::literal(MANTISSA_BITS)]);
                 let biased = self.text.compute(Class::Word, "cvt.rn.f32.u32", &[&bits]);
-                return self.text.emit("sub.rn.f32", &[result, &biased, &Value::float(127.0)]);
+                return self.text.emit("sub.rn.f32", &[result, &biased, &Value::float(EXPONENT_BIAS as f32)]);
             }
             UnaryOp::PowerOfTwo => {
                 // The sum has the biased exponent in its lowest bits, which spares a slow conversion.
-                let biased = self.text.compute(Class::Word, "add.rn.f32", &[x, &Value::float(8_388_608.0 + 127.0)]);
-                return self.text.emit("shl.b32", &[result, &biased, &Value::literal(23)]);
+                let bias = Value::float(WHOLE + EXPONENT_BIAS as f32);
+                let biased = self.text.compute(Class::Word, "add.rn.f32", &[x, &bias]);
+                return self.text.emit("shl.b32", &[result, &biased, &Value::literal(MANTISSA_BITS)]);
             }
         };
         self.text.emit(opcode, &[result, x]);
@@ -171,6 +171,7 @@ impl Emitter<'_> {
         self.text.emit(opcode, &[result, a, b]);
     }
 
+    /// Before sm_80 a product of halves is half as deep, and takes two `parts`.
     fn matrix_fma(&mut self, result: &[Value], a: Var, b: Var, c: Var) -> Result<(), Error> {
         let (shape, (sm, version), parts) = match self.kernel.type_of(a).scalar {
             Scalar::F16 if self.sm < 80 => ("k8.row.col.f32.f16.f16.f32", (75, 65), 2),

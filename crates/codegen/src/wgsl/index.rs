@@ -1,6 +1,6 @@
 //! Indices and conditions, in 32 bits.
 
-use rtvm_kir::{Condition, Expr, Index, IndexOp};
+use rtvm_kir::{Condition, Expr, Index, IndexOp, Var};
 
 use super::Emitter;
 use crate::Error;
@@ -26,17 +26,14 @@ impl Emitter<'_> {
         if least.unsigned_abs().max(greatest.unsigned_abs()) > i32::MAX as u64 {
             return Err(Error::Limit("indices of more than 32 bits, which WGSL lacks".into()));
         }
-        let term = |&(var, coefficient): &(rtvm_kir::Var, i64)| match (
-            &self.lanes[var.0 as usize][0],
-            coefficient / divisor,
-        ) {
-            (name, 1) => name.clone(),
-            (name, factor) => format!("{name} * {}", literal(factor)),
+        let term = |&(var, coefficient): &(Var, i64)| {
+            let (name, factor) = (&self.lanes[var.0 as usize][0], coefficient / divisor);
+            if factor == 1 { name.clone() } else { format!("{name} * {}", literal(factor)) }
         };
-        let (terms, constant) =
-            (index.terms().iter().map(term).collect::<Vec<_>>().join(" + "), index.constant() / divisor);
+        let terms = index.terms().iter().map(term).collect::<Vec<_>>().join(" + ");
+        let constant = index.constant() / divisor;
         if terms.is_empty() {
-            return Ok(format!("{}i", constant as i32));
+            return Ok(format!("{}i", literal(constant)));
         }
         let sum = if terms.contains(' ') { self.once(terms) } else { terms };
         Ok(if constant == 0 { sum } else { format!("({sum} + {})", literal(constant)) })

@@ -93,15 +93,11 @@ impl Interface {
 
     /// Whether one shader serves both.
     pub fn has_shader_of(&self, other: &Interface) -> bool {
-        let sizes = |interface: &Interface| {
-            interface.bindings().map(|binding| (binding.bytes.len(), binding.writable)).collect::<Vec<_>>()
-        };
-        sizes(self) == sizes(other)
-            && self
-                .regions
-                .iter()
-                .map(|region| &region.arguments)
-                .eq(other.regions.iter().map(|region| &region.arguments))
+        let shape = |binding: &Binding| (binding.bytes.len(), binding.writable);
+        let same_arguments = |(ours, theirs): (&Region, &Region)| ours.arguments == theirs.arguments;
+        self.bindings().map(shape).eq(other.bindings().map(shape))
+            && self.regions.len() == other.regions.len()
+            && self.regions.iter().zip(&other.regions).all(same_arguments)
     }
 }
 

@@ -1,10 +1,11 @@
 //! Loads and stores, an element of an array at a time.
 
-use rtvm_kir::{Access, BufferId, Index, Mask, Scalar, Type, Var};
+use rtvm_kir::{Access, BufferId, Index, Scalar, Type, Var};
 
 use super::arrays::Word;
 use super::{Emitter, Function};
 use crate::Error;
+use crate::lanes::{guard, is_broadcast};
 
 /// The lanes of an access that lie in one element of an array.
 struct Transfer {
@@ -18,11 +19,7 @@ struct Transfer {
 impl Emitter<'_> {
     /// The transfer that starts at this lane. A 64-bit lane has two, and this is the first.
     fn transfer(&mut self, access: &Access, ty: Type, lane: usize) -> Result<Transfer, Error> {
-        let guard = match &access.mask {
-            Mask::All => None,
-            Mask::First(count) => self.condition(&Index::from(lane).below(count))?,
-            Mask::If(condition) => self.condition(condition)?,
-        };
+        let guard = self.condition(&guard(access, lane))?;
         let (size, (array, offset)) =
             (self.kernel.buffer(access.buffer).element.bytes(), self.arrays.of(access.buffer));
         let (unit, index) = (array.unit, &access.index + lane as i64 * access.stride + offset / size);
@@ -78,9 +75,8 @@ impl Emitter<'_> {
 
     pub(super) fn load(&mut self, access: &Access, ty: Type) -> Result<Vec<String>, Error> {
         let (stored, word) = (self.kernel.buffer(access.buffer).element_for(ty), self.arrays.of(access.buffer).0.word);
-        let is_broadcast = access.stride == 0 && !matches!(access.mask, Mask::First(_));
         let mut lanes = Vec::new();
-        while lanes.len() < if is_broadcast { 1 } else { ty.lanes } {
+        while lanes.len() < if is_broadcast(access) { 1 } else { ty.lanes } {
             let transfer = self.transfer(access, ty, lanes.len())?;
             if stored == Scalar::I64 {
                 lanes.push(self.load_long(access.buffer, &transfer, Function::FloatOfLong));

@@ -4,6 +4,9 @@ use rtvm_kir::{BinaryOp, Comparison, Expr, Scalar, Type, UnaryOp, Var};
 
 use super::{Emitter, Function};
 use crate::Error;
+use crate::float::{EXPONENT_BIAS, MANTISSA_BITS, WHOLE};
+use crate::lanes::fold_halves;
+use crate::pool::intern;
 
 impl Emitter<'_> {
     /// An expression for each lane.
@@ -20,28 +23,23 @@ impl Emitter<'_> {
                 self.convert(number, Scalar::F32, ty.scalar)
             }
             Expr::AcrossLanes(op, x) if ty.scalar == Scalar::F32 => {
-                let mut lanes = self.lanes[x.0 as usize].clone();
-                while lanes.len() > 1 {
-                    for (at, upper) in lanes.split_off(lanes.len().next_power_of_two() / 2).iter().enumerate() {
-                        let combined = self.binary(op, &lanes[at], upper);
-                        lanes[at] = self.declare("let", &combined);
-                    }
-                }
-                self.declare("let", &lanes[0])
+                let whole = fold_halves(self.lanes[x.0 as usize].clone(), |low, high| {
+                    let combined = self.binary(op, low, high);
+                    self.declare("let", &combined)
+                });
+                self.declare("let", &whole)
             }
             _ => return (0..ty.lanes).map(|lane| self.lane(expr, ty.scalar, lane)).collect(),
         };
         Ok(vec![value; ty.lanes])
     }
 
-    pub(super) fn constant(&mut self, number: f32) -> String {
+    fn constant(&mut self, number: f32) -> String {
         let bits = number.to_bits();
         if !number.is_normal() && bits != 0 {
             self.functions.insert(Function::FromBits);
         }
-        let known = self.constants.iter().position(|&known| known == bits);
-        self.constants.extend(known.is_none().then_some(bits));
-        format!("c{}", known.unwrap_or(self.constants.len() - 1))
+        format!("c{}", intern(&mut self.constants, bits))
     }
 
     /// The lane of a variable of one type, as the lane of a variable of another.
@@ -143,8 +141,10 @@ fn unary(op: UnaryOp, x: &str) -> String {
         UnaryOp::Floor => format!("floor({x})"),
         UnaryOp::Ceil => format!("ceil({x})"),
         UnaryOp::Round => format!("round({x})"),
-        UnaryOp::Exponent => format!("f32(bitcast<u32>({x}) >> 23u) - 127.0"),
+        UnaryOp::Exponent => format!("f32(bitcast<u32>({x}) >> {MANTISSA_BITS}u) - {EXPONENT_BIAS}.0"),
         // The sum has the biased exponent in its lowest bits, which spares a conversion.
-        UnaryOp::PowerOfTwo => format!("bitcast<f32>(bitcast<u32>({x} + 8388735.0) << 23u)"),
+        UnaryOp::PowerOfTwo => {
+            format!("bitcast<f32>(bitcast<u32>({x} + {:?}) << {MANTISSA_BITS}u)", WHOLE + EXPONENT_BIAS as f32)
+        }
     }
 }

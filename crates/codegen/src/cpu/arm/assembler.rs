@@ -2,6 +2,8 @@
 
 use super::forms::Form::{self, *};
 use crate::Error;
+use crate::cpu::machine::Label;
+use crate::pool::intern;
 
 /// The number of an integer or a vector register.
 pub type Register = i64;
@@ -15,8 +17,16 @@ pub const ZERO: Register = 31;
 /// What the 12 bits of an addition's constant count up to.
 pub const PAGE: i64 = 1 << 12;
 
-#[derive(Clone, Copy)]
-pub struct Target(usize);
+/// How far a conditional branch and the load of a literal reach.
+const NEAR_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Span {
+    /// For code that, with its literals, lies within [`NEAR_BYTES`].
+    Near,
+    /// A conditional branch skips a plain one, and a literal is built in its register.
+    Far,
+}
 
 #[derive(Clone, Copy)]
 struct Outpost {
@@ -26,10 +36,11 @@ struct Outpost {
 }
 
 pub struct Assembler {
+    span: Span,
     words: Vec<u32>,
-    /// The word at which each target is bound.
-    targets: Vec<usize>,
-    jumps: Vec<(usize, Form, Target)>,
+    /// The word at which each label is bound.
+    places: Vec<usize>,
+    jumps: Vec<(usize, Form, Label)>,
     literals: Vec<[u32; 4]>,
     /// The word that loads a literal, its register, and the literal's number.
     literal_loads: Vec<(usize, Register, usize)>,
@@ -53,11 +64,21 @@ fn paired(form: Form) -> Option<Form> {
     })
 }
 
+fn opposite(branch: Form) -> Form {
+    match branch {
+        BranchLess => BranchAtLeast,
+        BranchAtMost => BranchGreater,
+        _ => unreachable!("no other condition is tested"),
+    }
+}
+
 impl Assembler {
-    pub fn new() -> Self {
+    /// It starts with the program's so many labels.
+    pub fn new(labels: u32, span: Span) -> Self {
         Self {
+            span,
             words: Vec::new(),
-            targets: Vec::new(),
+            places: vec![0; labels as usize],
             jumps: Vec::new(),
             literals: Vec::new(),
             literal_loads: Vec::new(),
@@ -65,6 +86,15 @@ impl Assembler {
             outposts: OUTPOSTS.map(|register| Outpost { register, from: None }),
             failure: None,
         }
+    }
+
+    /// Whether [`Span::Near`] serves what has been put.
+    pub fn is_short(&self) -> bool {
+        4 * self.first_literal() + size_of_val(&self.literals[..]) < NEAR_BYTES
+    }
+
+    fn first_literal(&self) -> usize {
+        self.words.len().next_multiple_of(4)
     }
 
     fn encode(&mut self, form: Form, operands: &[i64]) -> u32 {
@@ -80,27 +110,35 @@ impl Assembler {
         self.unpaired = None;
     }
 
-    pub fn target(&mut self) -> Target {
-        self.targets.push(0);
-        Target(self.targets.len() - 1)
+    pub fn label(&mut self) -> Label {
+        self.places.push(0);
+        Label(self.places.len() as u32 - 1)
     }
 
-    pub fn bind(&mut self, target: Target) {
-        self.targets[target.0] = self.words.len();
+    pub fn bind(&mut self, label: Label) {
+        self.places[label.0 as usize] = self.words.len();
         self.unpaired = None;
         self.outposts.iter_mut().for_each(|outpost| outpost.from = None);
     }
 
-    pub fn jump(&mut self, form: Form, target: Target) {
-        self.jumps.push((self.words.len(), form, target));
+    pub fn jump(&mut self, form: Form, label: Label) {
+        if self.span == Span::Far && form != Branch {
+            self.put(opposite(form), &[8]);
+            return self.jump(Branch, label);
+        }
+        self.jumps.push((self.words.len(), form, label));
         self.put(form, &[0]);
     }
 
     pub fn load_literal(&mut self, result: Register, lanes: [u32; 4]) {
-        let number = self.literals.iter().position(|known| *known == lanes).unwrap_or_else(|| {
-            self.literals.push(lanes);
-            self.literals.len() - 1
-        });
+        if self.span == Span::Far {
+            for (half, &[low, high]) in (0..).zip(lanes.as_chunks().0) {
+                self.set_integer(SCRATCH, i64::from(high) << 32 | i64::from(low));
+                self.put(InsX, &[result, half, SCRATCH]);
+            }
+            return;
+        }
+        let number = intern(&mut self.literals, lanes);
         self.literal_loads.push((self.words.len(), result, number));
         self.put(LdrLiteral, &[result, 0]);
     }
@@ -185,9 +223,9 @@ impl Assembler {
     /// The code with its literals after it, and where its instructions end.
     pub fn finish(mut self) -> Result<(Vec<u8>, usize), Error> {
         let distance = |from: usize, to: usize| 4 * (to as i64 - from as i64);
-        let (end, first_literal) = (self.words.len(), self.words.len().next_multiple_of(4));
-        for (at, form, target) in std::mem::take(&mut self.jumps) {
-            self.words[at] = self.encode(form, &[distance(at, self.targets[target.0])]);
+        let (end, first_literal) = (self.words.len(), self.first_literal());
+        for (at, form, label) in std::mem::take(&mut self.jumps) {
+            self.words[at] = self.encode(form, &[distance(at, self.places[label.0 as usize])]);
         }
         for (at, result, number) in std::mem::take(&mut self.literal_loads) {
             self.words[at] = self.encode(LdrLiteral, &[result, distance(at, first_literal + 4 * number)]);

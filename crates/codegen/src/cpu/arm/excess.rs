@@ -42,7 +42,7 @@ fn rows(body: &[Instruction]) -> Option<Vec<Vec<Register>>> {
     let (mut block_start, mut written_at) = (0, HashMap::new());
     for (at, instruction) in body.iter().enumerate() {
         match (instruction.op, &instruction.operands[..]) {
-            (Op::Label(_) | Op::LoopHead(_) | Op::Jump(_) | Op::JumpIfLess(..), _) => block_start = at,
+            (op, _) if op.ends_block() => block_start = at,
             (Op::AddQuadProducts, &[a, _, sum]) if instruction.result == Some(sum) => {
                 let since = written_at.get(&a.0).map_or(block_start, |&written| block_start.max(written));
                 meetings.entry((since, a.0)).or_default().push(sum);

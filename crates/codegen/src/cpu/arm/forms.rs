@@ -1,6 +1,6 @@
 //! Every AArch64 instruction that the back end uses: its fixed bits, its text, and where its operands go.
 
-use std::fmt::Write;
+use crate::cpu::Listing;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -105,6 +105,8 @@ forms! {
     Branch 0x1400_0000 "b #$" [distance(0, 26)]
     BranchLess 0x5400_000b "b.lt #$" [distance(5, 19)]
     BranchAtMost 0x5400_000d "b.le #$" [distance(5, 19)]
+    BranchAtLeast 0x5400_000a "b.ge #$" [distance(5, 19)]
+    BranchGreater 0x5400_000c "b.gt #$" [distance(5, 19)]
     Ret 0xd65f_03c0 "ret" []
 
     LdrB 0x3d40_0000 "ldr b$, [$, #$]" [VD, PN, offset(1)]
@@ -144,6 +146,7 @@ forms! {
     InsB 0x6e01_0400 "mov v$.b[$], v$.b[$]" [VD, number(17, 4), VN, number(11, 4)]
     InsH 0x6e02_0400 "mov v$.h[$], v$.h[$]" [VD, number(18, 3), VN, number(12, 3)]
     InsS 0x6e04_0400 "mov v$.s[$], v$.s[$]" [VD, number(19, 2), VN, number(13, 2)]
+    InsX 0x4e08_1c00 "mov v$.d[$], $" [VD, number(20, 1), XN]
 
     Fadd 0x4e20_d400 "fadd v$.4s, v$.4s, v$.4s" [VD, VN, VM]
     Fsub 0x4ea0_d400 "fsub v$.4s, v$.4s, v$.4s" [VD, VN, VM]
@@ -230,13 +233,9 @@ fn text(word: u32, address: i64) -> String {
     })
 }
 
-pub fn disassemble(bytes: &[u8]) -> String {
-    let mut listing = String::new();
-    for (&word, address) in bytes.as_chunks().0.iter().zip((0..).step_by(4)) {
-        writeln!(listing, "{address:6x}:  {}", text(u32::from_le_bytes(word), address))
-            .expect("a string takes any text");
-    }
-    listing
+pub fn disassemble(bytes: &[u8]) -> Listing {
+    let line = |(address, &word)| (address, text(u32::from_le_bytes(word), address as i64));
+    (0usize..).step_by(4).zip(bytes.as_chunks().0).map(line).collect()
 }
 
 #[cfg(test)]

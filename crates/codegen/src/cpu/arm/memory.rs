@@ -2,11 +2,10 @@
 
 use rtvm_kir::Scalar;
 
+use super::LANES;
 use super::assembler::{Assembler, Register, SCRATCH};
 use super::forms::Form::{self, *};
 use crate::cpu::machine::{Lanes, Op, Place};
-
-const LANES: usize = 4;
 
 fn is_whole(place: &Place) -> bool {
     matches!(place.lanes, Lanes::All | Lanes::First(LANES))
@@ -129,12 +128,11 @@ impl Assembler {
         let single = |this: &mut Self, lane: i64| single(this, lane, place.offset + lane * place.stride);
         match place.lanes {
             _ if is_whole(&place) && is_packed(&place) => whole(self),
-            Lanes::All => (0..LANES as i64).for_each(|lane| single(self, lane)),
-            Lanes::First(count) => (0..count as i64).for_each(|lane| single(self, lane)),
+            Lanes::All | Lanes::First(_) => (0..place.lanes.most(LANES) as i64).for_each(|lane| single(self, lane)),
             Lanes::Counted => {
-                let (count, done) = (&operands[operands.len() - 1..], self.target());
+                let (count, done) = (&operands[operands.len() - 1..], self.label());
                 if is_packed(&place) {
-                    let partial = self.target();
+                    let partial = self.label();
                     self.compare(count, Some(LANES as i64));
                     self.jump(BranchLess, partial);
                     whole(self);

@@ -9,20 +9,23 @@ mod memory;
 mod products;
 mod select;
 
-use rtvm_kir::{Isa, NeonDot, Scalar};
+use rtvm_kir::{Kernel, NeonDot, Scalar};
 
-use self::assembler::{Assembler, PAGE, Register, STACK_POINTER, Target};
+use self::assembler::{Assembler, Register, STACK_POINTER, Span};
 use self::forms::Form::{self, *};
-pub use self::forms::disassemble;
+
 pub use self::select::Selected;
+use super::allocate::{Allocation, allocate};
+use super::lower::lower;
 use super::machine::{self, Class, Instruction, Op, Program};
-use super::{Code, allocate};
+use super::{Code, frame_steps};
 use crate::Error;
 
 /// `x16`, `x17` and `x30` are the assembler's, `x18` belongs to the platform on macOS, and `x29` points to the frame.
 const INTEGERS: [Register; 26] =
     [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28];
 const VECTORS: usize = 32;
+const LANES: usize = 4;
 const FRAME_POINTER: Register = 29;
 const SAVED_INTEGERS: [Register; 12] = [FRAME_POINTER, 30, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28];
 /// The caller keeps only their lower halves.
@@ -39,13 +42,22 @@ const ASIDE: i64 = 0;
 const FIRST_PARAMETER: i64 = SLOT_BYTES;
 const FIRST_SPILL: i64 = 3 * SLOT_BYTES;
 
-pub fn compile(mut program: Program, dot: NeonDot) -> Result<Code, Error> {
+pub fn compile(kernel: &Kernel, dot: NeonDot) -> Result<Code, Error> {
+    let mut program = lower(kernel, LANES)?;
+    program.share_constants();
     select::select(&mut program, dot);
     hoist::hoist_loads(&mut program, VECTORS);
-    let allocation = allocate::allocate(&mut program, [INTEGERS.len(), VECTORS], &memory::temporaries);
+    let allocation = allocate(&mut program, [INTEGERS.len(), VECTORS], &memory::temporaries);
+    let mut assembler = encode(&program, &allocation, Span::Near);
+    if !assembler.is_short() {
+        assembler = encode(&program, &allocation, Span::Far);
+    }
+    let (bytes, instructions_end) = assembler.finish()?;
+    Ok(Code { bytes, instructions_end, disassemble: forms::disassemble })
+}
 
-    let mut assembler = Assembler::new();
-    let labels: Vec<_> = (0..program.labels).map(|_| assembler.target()).collect();
+fn encode(program: &Program, allocation: &Allocation, span: Span) -> Assembler {
+    let mut assembler = Assembler::new(program.labels, span);
     assembler.enter(FIRST_SPILL + allocation.stack_slots as i64 * SLOT_BYTES);
     let is_integer = |register| program.class_of(register) == Class::Integer;
     let machine_register = |register: machine::Register| {
@@ -65,15 +77,14 @@ pub fn compile(mut program: Program, dot: NeonDot) -> Result<Code, Error> {
             Op::Reload(slot) => {
                 assembler.access(if writes_integer { LdrX } else { LdrQ }, written, STACK_POINTER, spilled_at(slot));
             }
-            _ => assembler.instruction(op, written, read, &overwritten[..temporaries.len()], &labels),
+            _ => assembler.instruction(op, written, read, &overwritten[..temporaries.len()]),
         }
         if writes_integer {
             assembler.note_write(written);
         }
     }
     assembler.leave();
-    let (bytes, instructions_end) = assembler.finish()?;
-    Ok(Code { bytes, instructions_end, isa: Isa::Neon(dot) })
+    assembler
 }
 
 impl Assembler {
@@ -86,9 +97,8 @@ impl Assembler {
         self.add_integer(STACK_POINTER, STACK_POINTER, -SAVED_BYTES);
         self.transfer_saved(StrX, StrD);
         self.add_integer(FRAME_POINTER, STACK_POINTER, 0);
-        // Touching each page on the way down means that a large frame cannot jump the stack's guard page.
-        for done in (0..frame_bytes).step_by(PAGE as usize) {
-            self.add_integer(STACK_POINTER, STACK_POINTER, -(frame_bytes - done).min(PAGE));
+        for step in frame_steps(frame_bytes as usize) {
+            self.add_integer(STACK_POINTER, STACK_POINTER, -(step as i64));
             self.access(StrX, FRAME_POINTER, STACK_POINTER, 0);
         }
         for register in PARAMETERS {
@@ -103,14 +113,7 @@ impl Assembler {
         self.put(Ret, &[]);
     }
 
-    fn instruction(
-        &mut self,
-        op: &Op,
-        result: Register,
-        operands: &[Register],
-        temporaries: &[Register],
-        labels: &[Target],
-    ) {
+    fn instruction(&mut self, op: &Op, result: Register, operands: &[Register], temporaries: &[Register]) {
         match *op {
             Op::Parameter(parameter) => {
                 self.access(LdrX, result, STACK_POINTER, FIRST_PARAMETER + 8 * parameter as i64)
@@ -144,11 +147,11 @@ impl Assembler {
             Op::Neon(Selected::LoadFirst(offset)) => self.access(LdrS, result, operands[0], offset),
             Op::Neon(Selected::Literal(lanes)) => self.load_literal(result, lanes),
 
-            Op::Label(label) | Op::LoopHead(label) => self.bind(labels[label.0 as usize]),
-            Op::Jump(label) => self.jump(Branch, labels[label.0 as usize]),
+            Op::Label(label) | Op::LoopHead(label) => self.bind(label),
+            Op::Jump(label) => self.jump(Branch, label),
             Op::JumpIfLess(label, constant) => {
                 self.compare(operands, constant);
-                self.jump(BranchLess, labels[label.0 as usize]);
+                self.jump(BranchLess, label);
             }
             _ => unreachable!("instructions were selected for {op:?}"),
         }

@@ -8,7 +8,7 @@ use rtvm_kir::NeonDot;
 use super::excess::{self, Region};
 use super::forms::Form::*;
 use super::select::Selector;
-use crate::cpu::machine::{Instruction, Op, Program, Register};
+use crate::cpu::machine::{Instruction, Program, Register};
 
 /// For `tbl`: the lower halves of the four words, and then the upper ones.
 const HALVES_APART: [u32; 4] = [0x0504_0100, 0x0d0c_0908, 0x0706_0302, 0x0f0e_0b0a];
@@ -44,19 +44,21 @@ impl Products {
         Self { dot, shaped: HashMap::new(), literals: Vec::new(), regions, excesses: Vec::new() }
     }
 
+    /// Starts the counts of excess, if a region starts at the instruction of this number.
     pub fn before(&mut self, selector: &mut Selector, at: usize) {
         if let Some(region) = self.regions.last().filter(|region| region.first == at) {
             self.excesses = region.rows.iter().map(|_| selector.define(Zero, &[])).collect();
         }
     }
 
+    /// Takes them off if it ends here, and forgets the shapes that the instruction outdates.
     pub fn after(&mut self, selector: &mut Selector, at: usize, instruction: &Instruction) {
         if let Some(region) = self.regions.pop_if(|region| region.last == at) {
             for (row, excess) in region.rows.iter().zip(self.excesses.drain(..)) {
                 row.iter().for_each(|&sum| selector.set(sum, SubWords, &[sum, excess]));
             }
         }
-        if matches!(instruction.op, Op::Label(_) | Op::LoopHead(_) | Op::Jump(_) | Op::JumpIfLess(..)) {
+        if instruction.op.ends_block() {
             self.shaped.clear();
             self.literals.clear();
         } else if let Some(result) = instruction.result.filter(|_| !self.shaped.is_empty()) {

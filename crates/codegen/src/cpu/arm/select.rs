@@ -5,9 +5,7 @@ use rtvm_kir::{BinaryOp, Comparison, NeonDot, Scalar, UnaryOp};
 use super::forms::Form::{self, *};
 use super::products::Products;
 use crate::cpu::machine::{Class, Instruction, Lanes, Op, Place, Program, Register};
-
-const EXPONENT_BIAS: u32 = 127;
-const MANTISSA_BITS: u8 = 23;
+use crate::float::{EXPONENT_BIAS, MANTISSA_BITS};
 
 /// An instruction that only this back end has.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,7 +14,7 @@ pub enum Selected {
     Plain(Form),
     /// Changes its first operand by the others. The result is the same register until registers are given out.
     InPlace(Form),
-    ShiftLeft(u8),
+    ShiftLeft(u32),
     /// Loads 32 bits at this offset from the operand into the first lane.
     LoadFirst(i64),
     Literal([u32; 4]),
@@ -31,8 +29,7 @@ pub(super) struct Selector<'a> {
 pub fn select(program: &mut Program, dot: NeonDot) {
     let is_single = singles(program, dot);
     let mut products = Products::new(program, dot);
-    let room = Vec::with_capacity(program.instructions.len() * 5 / 4);
-    let instructions = std::mem::replace(&mut program.instructions, room);
+    let instructions = program.take_instructions();
     let mut selector = Selector { program, is_single };
     for (at, instruction) in instructions.iter().enumerate() {
         products.before(&mut selector, at);
@@ -83,7 +80,7 @@ impl Selector<'_> {
     }
 
     fn emit(&mut self, op: Op, result: Register, operands: &[Register]) {
-        self.program.instructions.push(Instruction::new(op, Some(result), operands));
+        self.program.push(op, Some(result), operands);
     }
 
     pub fn set(&mut self, result: Register, form: Form, operands: &[Register]) {
@@ -137,7 +134,7 @@ impl Selector<'_> {
             (Op::IntegerBinary(BinaryOp::Add), _) => self.set(result, AddWords, operands),
             (Op::IntegerBinary(_), _) => self.set(result, SubWords, operands),
             (Op::ScaleLanes(factor), _) if factor.count_ones() == 1 => {
-                self.emit(Op::Neon(Selected::ShiftLeft(factor.trailing_zeros() as u8)), result, operands);
+                self.emit(Op::Neon(Selected::ShiftLeft(factor.trailing_zeros())), result, operands);
             }
             (Op::ScaleLanes(factor), &[x]) => {
                 let factors = self.literal([factor.cast_unsigned(); 4]);

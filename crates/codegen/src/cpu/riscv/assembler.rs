@@ -5,28 +5,29 @@ use super::field::{BRANCH, JUMP};
 use super::opcodes::*;
 use super::registers::{POOL, Reg, SPARE, ZERO};
 use super::vector_state::{self, Length, Need, Width};
-
-#[derive(Clone, Copy)]
-pub struct Target(pub usize);
+use crate::cpu::machine::Label;
+use crate::pool::intern;
 
 #[derive(Clone, Copy)]
 pub enum Item {
     Word(u32),
     Vector(u32, Need),
-    Label(Target),
+    Label(Label),
     /// A label that is also reached from below.
-    LoopHead(Target),
+    LoopHead(Label),
     /// A conditional branch without its distance, or `None` for a jump.
-    Branch(Option<u32>, Target),
+    Branch(Option<u32>, Label),
 }
 
+/// After the two instructions that set [`POOL`].
+const FIRST_ADDRESS: i64 = 8;
 /// Turns a conditional branch into its opposite.
 const NEGATED: u32 = 1 << 12;
 
 #[derive(Default)]
 pub struct Assembler {
     items: Vec<Item>,
-    targets: usize,
+    labels: u32,
     constants: Vec<u32>,
     /// What the vector instructions from here on work on.
     pub width: Width,
@@ -40,6 +41,11 @@ pub fn upper_and_lower(value: i64) -> (i64, i64) {
 }
 
 impl Assembler {
+    /// It starts with the program's so many labels.
+    pub fn new(labels: u32) -> Assembler {
+        Assembler { labels, ..Assembler::default() }
+    }
+
     #[inline]
     pub fn put(&mut self, opcode: &Opcode, operands: &[i64]) {
         let word = opcode.encode(operands);
@@ -50,81 +56,82 @@ impl Assembler {
         });
     }
 
-    pub fn target(&mut self) -> Target {
-        self.targets += 1;
-        Target(self.targets - 1)
+    pub fn label(&mut self) -> Label {
+        self.labels += 1;
+        Label(self.labels - 1)
     }
 
-    pub fn bind(&mut self, target: Target) {
-        self.items.push(Item::Label(target));
+    pub fn bind(&mut self, label: Label) {
+        self.items.push(Item::Label(label));
     }
 
-    pub fn start_loop(&mut self, head: Target) {
+    pub fn start_loop(&mut self, head: Label) {
         self.items.push(Item::LoopHead(head));
     }
 
-    pub fn jump(&mut self, target: Target) {
-        self.items.push(Item::Branch(None, target));
+    pub fn jump(&mut self, label: Label) {
+        self.items.push(Item::Branch(None, label));
     }
 
-    pub fn branch(&mut self, opcode: &Opcode, a: Reg, b: Reg, target: Target) {
-        self.items.push(Item::Branch(Some(opcode.encode(&[a.into(), b.into()])), target));
+    pub fn branch(&mut self, opcode: &Opcode, a: Reg, b: Reg, label: Label) {
+        self.items.push(Item::Branch(Some(opcode.encode(&[a.into(), b.into()])), label));
     }
 
     /// The offset from [`POOL`] of a word that holds these bits.
     pub fn constant(&mut self, bits: u32) -> i64 {
-        let at = self.constants.iter().position(|&known| known == bits).unwrap_or_else(|| {
-            self.constants.push(bits);
-            self.constants.len() - 1
-        });
-        4 * at as i64
+        4 * intern(&mut self.constants, bits) as i64
     }
 
     /// The code, and where its constants begin. Its first two instructions point [`POOL`] there.
     pub fn finish(self, vectors: Option<Vectors>) -> (Vec<u8>, usize) {
-        const FIRST_ADDRESS: i64 = 8;
         let items = match vectors {
-            Some(vectors) => vector_state::establish(&self.items, self.targets, vectors),
+            Some(vectors) => vector_state::establish(&self.items, self.labels as usize, vectors),
             None => self.items,
         };
-        let mut addresses = vec![0; self.targets];
-        let mut sizes: Vec<i64> =
-            items.iter().map(|item| if matches!(item, Item::Label(_) | Item::LoopHead(_)) { 0 } else { 4 }).collect();
-        // Lengthening one branch may put another's target out of reach.
-        loop {
-            let mut branches = vec![];
-            let mut address = FIRST_ADDRESS;
-            for (at, item) in items.iter().enumerate() {
-                match *item {
-                    Item::Label(target) | Item::LoopHead(target) => addresses[target.0] = address,
-                    Item::Branch(condition, target) => branches.push((at, condition, target, address)),
-                    _ => {}
-                }
-                address += sizes[at];
-            }
-            let mut settled = true;
-            for (at, condition, target, address) in branches {
-                let size = branch_size(condition, addresses[target.0] - address);
-                settled &= size <= sizes[at];
-                sizes[at] = sizes[at].max(size);
-            }
-            if settled {
-                break;
-            }
-        }
-
+        let (addresses, sizes) = lay_out(&items, self.labels as usize);
         let end = FIRST_ADDRESS + sizes.iter().sum::<i64>();
         let (upper, lower) = upper_and_lower(end);
         let mut words = vec![AUIPC.encode(&[POOL.into(), upper]), ADDI.encode(&[POOL.into(), POOL.into(), lower])];
         for (item, size) in items.into_iter().zip(sizes) {
             match item {
                 Item::Word(word) | Item::Vector(word, _) => words.push(word),
-                Item::Branch(condition, target) => write_branch(&mut words, condition, addresses[target.0], size),
+                Item::Branch(condition, label) => {
+                    write_branch(&mut words, condition, addresses[label.0 as usize], size)
+                }
                 Item::Label(_) | Item::LoopHead(_) => {}
             }
         }
         words.extend(self.constants);
         (words.into_iter().flat_map(u32::to_le_bytes).collect(), end as usize)
+    }
+}
+
+/// The address of each label, and the bytes of each item.
+fn lay_out(items: &[Item], labels: usize) -> (Vec<i64>, Vec<i64>) {
+    let mut addresses = vec![0; labels];
+    let mut sizes: Vec<i64> =
+        items.iter().map(|item| if matches!(item, Item::Label(_) | Item::LoopHead(_)) { 0 } else { 4 }).collect();
+    // Lengthening one branch may put another's target out of reach.
+    loop {
+        let mut branches = vec![];
+        let mut address = FIRST_ADDRESS;
+        for (at, item) in items.iter().enumerate() {
+            match *item {
+                Item::Label(label) | Item::LoopHead(label) => addresses[label.0 as usize] = address,
+                Item::Branch(condition, label) => branches.push((at, condition, label, address)),
+                _ => {}
+            }
+            address += sizes[at];
+        }
+        let mut settled = true;
+        for (at, condition, label, address) in branches {
+            let size = branch_size(condition, addresses[label.0 as usize] - address);
+            settled &= size <= sizes[at];
+            sizes[at] = sizes[at].max(size);
+        }
+        if settled {
+            return (addresses, sizes);
+        }
     }
 }
 
@@ -157,17 +164,17 @@ fn write_branch(words: &mut Vec<u32>, condition: Option<u32>, target: i64, size:
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cpu::riscv::disassemble;
+    use crate::cpu::riscv::disassemble::disassemble;
 
     /// The last instructions of a loop of so many others, which starts at address 8.
     fn end_of_loop(body: usize) -> Vec<String> {
         let mut assembler = Assembler::default();
-        let head = assembler.target();
+        let head = assembler.label();
         assembler.start_loop(head);
         assembler.items.extend(vec![Item::Word(ADDI.bits); body]);
         assembler.branch(BLT, Reg::X(10), Reg::X(11), head);
-        let text = disassemble(&assembler.finish(None).0[8 + 4 * body..]);
-        text.lines().map(|line| line[9..].split("  #").next().unwrap().to_owned()).collect()
+        let listing = disassemble(&assembler.finish(None).0[8 + 4 * body..]);
+        listing.iter().map(|(_, text)| text.split("  #").next().unwrap().to_owned()).collect()
     }
 
     #[test]

@@ -1,23 +1,21 @@
 //! Machine code as text that LLVM's assembler takes.
 
-use std::fmt::Write;
-
 use super::field::Style;
 use super::opcodes::{self, Opcode};
+use crate::cpu::Listing;
 
-pub fn disassemble(bytes: &[u8]) -> String {
+pub fn disassemble(bytes: &[u8]) -> Listing {
     let fixed_bits = |opcode: &Opcode| opcode.fields.iter().fold(!0, |bits, field| bits & !field.place(-1));
     let table: Vec<_> = opcodes::ALL.iter().map(|&opcode| (fixed_bits(opcode), opcode)).collect();
-    let mut text = String::new();
-    for (&word, address) in bytes.as_chunks().0.iter().zip((0i64..).step_by(4)) {
+    let line = |(address, &word): (usize, _)| {
         let word = u32::from_le_bytes(word);
         let (_, opcode) = table.iter().find(|(fixed, opcode)| word & fixed == opcode.bits).expect("we encoded it");
         let operands: Vec<_> = opcode.fields.iter().map(|field| field.read(word)).collect();
         let target = opcode.fields.iter().zip(&operands).find(|(field, _)| field.style == Style::Target);
-        let comment = target.map_or(String::new(), |(_, distance)| format!("  # {:x}", address + distance));
-        writeln!(text, "{address:6x}:  {}{comment}", spell(opcode, &operands)).expect("a string takes any text");
-    }
-    text
+        let comment = target.map_or(String::new(), |(_, distance)| format!("  # {:x}", address as i64 + distance));
+        (address, spell(opcode, &operands) + &comment)
+    };
+    (0..).step_by(4).zip(bytes.as_chunks().0).map(line).collect()
 }
 
 fn spell(opcode: &Opcode, operands: &[i64]) -> String {
@@ -63,8 +61,8 @@ mod tests {
             (spell(opcode, &operands), opcode.encode(&operands).to_le_bytes())
         };
         let (lines, words): (Vec<_>, Vec<_>) = opcodes::ALL.iter().flat_map(|opcode| [opcode; 24]).map(case).unzip();
-        for (line, read) in lines.iter().zip(disassemble(words.as_flattened()).lines()) {
-            assert_eq!(read.split_once(":  ").unwrap().1.split("  #").next().unwrap(), line);
+        for (line, (_, read)) in lines.iter().zip(disassemble(words.as_flattened())) {
+            assert_eq!(read.split("  #").next().unwrap(), line);
         }
         let features = "+m,+d,+v,+zvfh,+zicbop";
         let Some(assembled) = rtvm_cpu_rig::assemble("riscv64", features, &lines.join("\n")) else { return };

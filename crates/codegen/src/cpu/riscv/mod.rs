@@ -3,6 +3,7 @@
 //! A kernel's vector is a group of one, two or four registers, as its lanes ask. Without the extension it is so many
 //! scalar registers.
 
+mod addresses;
 mod assembler;
 mod disassemble;
 mod encode;
@@ -13,19 +14,15 @@ mod registers;
 mod scalars;
 mod schedule;
 mod select;
+mod typed;
 mod unroll_lanes;
 mod vector_state;
 
-pub use disassemble::disassemble;
-
 use rtvm_kir::{BinaryOp, Cpu, Isa, Kernel, Scalar, Type};
 
-use super::machine::{Place, Program};
+use super::machine::Place;
 use super::{Code, allocate, lower};
 use crate::Error;
-
-/// The most lanes that one `addi` can count.
-const MOST_LANES: usize = 2047;
 
 /// What [`Op`](super::machine::Op) lacks for RISC-V.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,19 +51,14 @@ struct Vectors {
     zvfh: bool,
 }
 
-/// A program, and which of its vectors hold integers.
-struct Typed {
-    program: Program,
-    is_integer: Vec<bool>,
-}
-
 pub fn compile(kernel: &Kernel, cpu: &Cpu) -> Result<Code, Error> {
+    // The schedule chooses the group, so the kernel tells its lanes.
     let lanes = kernel.vars.iter().find(|&&ty| ty != Type::INDEX).map_or(cpu.lanes, |ty| ty.lanes);
     let vectors = match cpu.isa {
         Isa::Rvv { vlen, zvfh } => Some(Vectors { lanes, group: (32 * lanes).div_ceil(vlen), zvfh }),
         _ => None,
     };
-    if !lanes.is_power_of_two() || lanes > MOST_LANES || vectors.is_some_and(|vectors| vectors.group > 4) {
+    if !lanes.is_power_of_two() || vectors.is_some_and(|vectors| vectors.group > 4) {
         return Err(Error::Unsupported(format!("vectors of {lanes} lanes")));
     }
     let mut typed = select::select(lower::lower(kernel, lanes)?, kernel);
@@ -76,12 +68,12 @@ pub fn compile(kernel: &Kernel, cpu: &Cpu) -> Result<Code, Error> {
     }
     let mut program = typed.program;
     operands::hold_loop_bounds(&mut program);
-    operands::prepare(&mut program);
-    operands::spread_prefetches(&mut program);
+    addresses::split_offsets(&mut program);
+    schedule::spread_prefetches(&mut program);
     schedule::schedule(&mut program, vectors);
     operands::overwrite_dead(&mut program);
     let temporaries = |op: &_| if vectors.is_some() { encode::temporaries(op) } else { 0 };
     let allocation = allocate::allocate(&mut program, registers::available(vectors), &temporaries);
     let (bytes, instructions_end) = encode::encode(&program, &allocation, vectors);
-    Ok(Code { bytes, instructions_end, isa: cpu.isa })
+    Ok(Code { bytes, instructions_end, disassemble: disassemble::disassemble })
 }

@@ -3,14 +3,15 @@
 
 use rtvm_kir::{BinaryOp, Scalar};
 
-use super::select::{is_uniform, writes};
+use super::Special;
+use super::select::is_uniform;
+use super::typed::Typed;
 use super::unroll_lanes::for_each_lane;
-use super::{Special, Typed};
 use crate::cpu::machine::{Class, Instruction, Op, Place, Register};
 
 pub fn use_scalar_operands(typed: &mut Typed, lanes: usize) {
     let (stays_scalar, is_half) = classify(typed);
-    for instruction in typed.take() {
+    for instruction in typed.program.take_instructions() {
         let Instruction { op, result: Some(result), operands, .. } = instruction else {
             typed.program.instructions.push(instruction);
             continue;
@@ -46,7 +47,7 @@ pub fn use_scalar_operands(typed: &mut Typed, lanes: usize) {
 
 /// For each register, whether it can be a scalar, and whether it can be a vector of 16-bit factors.
 fn classify(typed: &Typed) -> (Vec<bool>, Vec<bool>) {
-    let writes = writes(&typed.program);
+    let writes = typed.program.writes();
     let (mut scalar, mut narrow) = (vec![false; writes.len()], vec![false; writes.len()]);
     for Instruction { op, result, operands, .. } in &typed.program.instructions {
         if let Some(result) = result.filter(|result| writes[result.0 as usize] == 1) {

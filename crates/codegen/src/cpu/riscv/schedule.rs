@@ -3,12 +3,12 @@
 //! The next instruction is the one that could start soonest among the first few not yet placed. So loads rise into the
 //! cycles in which the vector unit is busy, and independent chains take turns, as far as there are registers to spare.
 
+use std::collections::VecDeque;
+
 use rtvm_kir::{BinaryOp, UnaryOp};
 
-use super::operands::ends_block;
-use super::select::{reads, writes};
 use super::{Special, Vectors, encode, registers};
-use crate::cpu::allocate::intervals;
+use crate::cpu::intervals::Lives;
 use crate::cpu::machine::{Class, Instruction, Op, Program, Register};
 
 const WINDOW: usize = 24;
@@ -59,7 +59,7 @@ fn timing(op: &Op, class: Option<Class>, group: u32) -> Timing {
 struct Waiting {
     at: usize,
     timing: Timing,
-    /// The instructions that must come before it.
+    /// The instructions that must come before it: one for each operand and the result, and last one for memory.
     after: [u32; 6],
     /// The registers in use while it runs, by class, if no more is moved ahead of it.
     pressure: [usize; 3],
@@ -68,8 +68,8 @@ struct Waiting {
 struct Scheduler<'a> {
     program: &'a Program,
     vectors: Option<Vectors>,
-    /// For each register: where it starts and ends, how often it is written, and how many reads are not yet placed.
-    lives: Vec<(u32, u32)>,
+    lives: Lives,
+    /// For each register: how often it is written, and how many reads are not yet placed.
     writes: Vec<u32>,
     reads: Vec<u32>,
     /// For each register, the instruction that the next one to touch it must follow.
@@ -91,9 +91,9 @@ pub fn schedule(program: &mut Program, vectors: Option<Vectors>) {
     let mut scheduler = Scheduler::new(program, vectors);
     let pressures = scheduler.pressures();
     let mut order = Vec::with_capacity(program.instructions.len());
-    for block in program.instructions.split_inclusive(|instruction| ends_block(&instruction.op)) {
+    for block in program.instructions.split_inclusive(|instruction| instruction.op.ends_block()) {
         let start = order.len();
-        let body = start..start + block.len() - usize::from(ends_block(&block[block.len() - 1].op));
+        let body = start..start + block.len() - usize::from(block[block.len() - 1].op.ends_block());
         let mut limits = registers::available(vectors);
         let integers = pressures[body.clone()].iter().map(|pressure| pressure[Class::Integer as usize]).max();
         let borrowed = if vectors.is_some() { BORROWED_INTEGERS } else { 0 };
@@ -112,8 +112,6 @@ pub fn schedule(program: &mut Program, vectors: Option<Vectors>) {
 impl<'a> Scheduler<'a> {
     fn new(program: &'a Program, vectors: Option<Vectors>) -> Scheduler<'a> {
         let count = program.classes.len();
-        let mut lives = vec![(0, 0); count];
-        intervals(program).iter().for_each(|at| lives[at.register.0 as usize] = (at.start, at.end));
         let (mut roots, mut last_access) = (vec![0; count], vec![]);
         for Instruction { op, result, operands, .. } in &program.instructions {
             match (op, result, operands.last()) {
@@ -132,9 +130,9 @@ impl<'a> Scheduler<'a> {
         Scheduler {
             program,
             vectors,
-            lives,
-            writes: writes(program),
-            reads: reads(program),
+            lives: Lives::of(program),
+            writes: program.writes(),
+            reads: program.reads(),
             last: vec![NO_INSTRUCTION; count],
             roots,
             last_access,
@@ -152,9 +150,10 @@ impl<'a> Scheduler<'a> {
             .map_or(0, |_| encode::temporaries(op) + usize::from(matches!(op, Op::Riscv(Special::Widen { .. }))))
     }
 
+    /// For each instruction, the registers of each class that are in use while it runs.
     fn pressures(&self) -> Vec<[usize; 3]> {
         let mut changes = vec![[0isize; 3]; 2 * self.program.instructions.len() + 2];
-        for (&(start, end), &class) in self.lives.iter().zip(&self.program.classes).filter(|(life, _)| life.1 > 0) {
+        for (&(start, end), &class) in self.lives.0.iter().zip(&self.program.classes).filter(|(life, _)| life.1 > 0) {
             changes[start as usize][class as usize] += 1;
             changes[end as usize + 1][class as usize] -= 1;
         }
@@ -192,10 +191,10 @@ impl<'a> Scheduler<'a> {
     /// The class that gains a value if the instruction is placed now.
     fn growth(&self, at: usize) -> Option<usize> {
         let Instruction { result, operands, .. } = &self.program.instructions[at];
-        let result = result.filter(|result| self.lives[result.0 as usize].0 == 2 * at as u32 + 1)?;
+        let result = result.filter(|&result| self.lives.starts_at(result, at))?;
         let class = self.program.class_of(result);
         let frees = |&operand: &Register| {
-            self.lives[operand.0 as usize].1 == 2 * at as u32
+            self.lives.ends_at(operand, at)
                 && self.reads[operand.0 as usize] == 1
                 && self.program.class_of(operand) == class
         };
@@ -261,4 +260,25 @@ impl<'a> Scheduler<'a> {
         self.placed[at] = true;
         instruction
     }
+}
+
+/// Templates ask for their cache lines all at once. Among the multiply-adds that follow, each takes an idle slot.
+pub fn spread_prefetches(program: &mut Program) {
+    let mut waiting = VecDeque::new();
+    for instruction in program.take_instructions() {
+        if let Op::Prefetch(_) = instruction.op {
+            waiting.push_back(instruction);
+            continue;
+        }
+        let steps_pointer =
+            matches!(instruction.op, Op::AddInteger(_)) && instruction.result == Some(instruction.operands[0]);
+        if steps_pointer || instruction.op.ends_block() {
+            program.instructions.extend(waiting.drain(..));
+        }
+        program.instructions.push(instruction);
+        if matches!(instruction.op, Op::Fma | Op::Riscv(Special::WideningFma)) {
+            program.instructions.extend(waiting.pop_front());
+        }
+    }
+    program.instructions.extend(waiting);
 }

@@ -2,48 +2,9 @@
 
 use rtvm_kir::{BinaryOp, Comparison, Kernel, Scalar, UnaryOp};
 
-use super::{Special, Typed};
-use crate::cpu::machine::{Class, Instruction, Lanes, Op, Program, Register};
-
-impl Typed {
-    pub fn register(&mut self, class: Class, is_integer: bool) -> Register {
-        self.is_integer.push(is_integer);
-        self.program.register(class)
-    }
-
-    pub fn holds_integers(&self, register: Register) -> bool {
-        self.is_integer[register.0 as usize]
-    }
-
-    /// The class of a register that holds one of its lanes.
-    pub fn lane_class(&self, register: Register) -> Class {
-        if self.holds_integers(register) { Class::Integer } else { Class::Float }
-    }
-
-    pub fn push(&mut self, op: Op, result: Option<Register>, operands: &[Register]) {
-        self.program.instructions.push(Instruction::new(op, result, operands));
-    }
-
-    /// The instructions, for a pass that pushes new ones.
-    pub fn take(&mut self) -> Vec<Instruction> {
-        let room = Vec::with_capacity(self.program.instructions.len() * 5 / 4);
-        std::mem::replace(&mut self.program.instructions, room)
-    }
-}
-
-/// How many instructions write each register.
-pub fn writes(program: &Program) -> Vec<u32> {
-    let mut writes = vec![0; program.classes.len()];
-    program.instructions.iter().filter_map(|at| at.result).for_each(|register| writes[register.0 as usize] += 1);
-    writes
-}
-
-/// How many operands are each register.
-pub fn reads(program: &Program) -> Vec<u32> {
-    let mut reads = vec![0; program.classes.len()];
-    program.instructions.iter().flat_map(|at| at.operands.iter()).for_each(|register| reads[register.0 as usize] += 1);
-    reads
-}
+use super::Special;
+use super::typed::Typed;
+use crate::cpu::machine::{Class, Lanes, Op, Program, Register};
 
 /// Whether it gives every lane the same value, from no other vector.
 pub fn is_uniform(op: &Op) -> bool {
@@ -56,10 +17,10 @@ pub fn is_uniform(op: &Op) -> bool {
 pub fn select(program: Program, kernel: &Kernel) -> Typed {
     let mut is_integer: Vec<_> = kernel.vars.iter().map(|ty| ty.scalar == Scalar::I32).collect();
     is_integer.resize(program.classes.len(), false);
-    let writes = writes(&program);
+    let writes = program.writes();
     let (mut constants, mut never_nan) = (vec![None; writes.len()], vec![false; writes.len()]);
     let mut typed = Typed { program, is_integer };
-    for instruction in typed.take() {
+    for instruction in typed.program.take_instructions() {
         let Some(result) = instruction.result else {
             typed.program.instructions.push(instruction);
             continue;
@@ -122,7 +83,7 @@ fn add_products(typed: &mut Typed, result: Register, [a, b, mut sum]: [Register;
 
 /// Rounding takes five instructions, and a store of integers does it anyway. Whole bounds between the two change nothing.
 fn leave_rounding_to_stores(program: &mut Program, constants: &[Option<f32>]) {
-    let (reads, writes) = (reads(program), writes(program));
+    let (reads, writes) = (program.reads(), program.writes());
     let mut rounded_later = vec![false; reads.len()];
     let is_whole = |register: Register| constants[register.0 as usize].is_some_and(|value| value.fract() == 0.0);
     for instruction in program.instructions.iter_mut().rev() {

@@ -4,9 +4,9 @@
 //! of width keeps the length, and a load or store, which names its own width, needs only the length to be right.
 
 use super::Vectors;
-use super::assembler::Item;
+use super::assembler::{Item, upper_and_lower};
 use super::field::COUNT;
-use super::opcodes::{ADDI, VSETIVLI, VSETVLI};
+use super::opcodes::{ADDI, LUI, VSETIVLI, VSETVLI};
 use super::registers::{LINK, Reg, ZERO};
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -55,7 +55,7 @@ struct Placer {
     state: Option<State>,
 }
 
-pub fn establish(items: &[Item], targets: usize, vectors: Vectors) -> Vec<Item> {
+pub fn establish(items: &[Item], labels: usize, vectors: Vectors) -> Vec<Item> {
     // A `vsetvli` that is needed anyway sets the width that comes next.
     let mut next_widths = vec![Width::Word; items.len() + 1];
     for (at, item) in items.iter().enumerate().rev() {
@@ -65,24 +65,24 @@ pub fn establish(items: &[Item], targets: usize, vectors: Vectors) -> Vec<Item> 
         };
     }
     let mut placer = Placer { vectors, items: Vec::with_capacity(items.len() * 9 / 8), state: Some(State::default()) };
-    let mut arriving: Vec<Option<State>> = vec![None; targets];
-    let mut loop_widths: Vec<Option<Width>> = vec![None; targets];
+    let mut arriving: Vec<Option<State>> = vec![None; labels];
+    let mut loop_widths: Vec<Option<Width>> = vec![None; labels];
     let meet = |a: Option<State>, b: Option<State>| a.zip(b).map(|(a, b)| a.meet(b)).or(a).or(b);
     for (&item, next_width) in items.iter().zip(next_widths) {
         match item {
             Item::Word(_) => {}
             Item::Vector(_, need) => placer.satisfy(need, next_width),
-            Item::Label(target) => placer.state = meet(placer.state, arriving[target.0]),
+            Item::Label(label) => placer.state = meet(placer.state, arriving[label.0 as usize]),
             // What a loop needs first is set before it, and again at its end only if the body has changed it.
-            Item::LoopHead(target) => {
+            Item::LoopHead(label) => {
                 placer.satisfy(Need { width: Some(next_width), length: Length::Full }, next_width);
-                loop_widths[target.0] = Some(next_width);
+                loop_widths[label.0 as usize] = Some(next_width);
             }
-            Item::Branch(condition, target) => {
-                if let Some(width) = loop_widths[target.0] {
+            Item::Branch(condition, label) => {
+                if let Some(width) = loop_widths[label.0 as usize] {
                     placer.satisfy(Need { width: Some(width), length: Length::Full }, width);
                 }
-                arriving[target.0] = meet(placer.state, arriving[target.0]);
+                arriving[label.0 as usize] = meet(placer.state, arriving[label.0 as usize]);
                 placer.state = placer.state.filter(|_| condition.is_some());
             }
         }
@@ -108,7 +108,11 @@ impl Placer {
             Length::Counted(count) => put(VSETVLI.encode(&[ZERO.into(), count.into(), ty])),
             _ if COUNT.holds(lanes) => put(VSETIVLI.encode(&[ZERO.into(), lanes, ty])),
             _ => {
-                put(ADDI.encode(&[LINK.into(), ZERO.into(), lanes]));
+                let (upper, lower) = upper_and_lower(lanes);
+                if upper != 0 {
+                    put(LUI.encode(&[LINK.into(), upper]));
+                }
+                put(ADDI.encode(&[LINK.into(), if upper != 0 { LINK } else { ZERO }.into(), lower]));
                 put(VSETVLI.encode(&[ZERO.into(), LINK.into(), ty]));
             }
         }

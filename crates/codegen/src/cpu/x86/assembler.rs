@@ -3,25 +3,25 @@
 use iced_x86::{Code, Encoder, IcedError, Instruction, MemoryOperand, Register};
 
 use crate::Error;
-
-#[derive(Clone, Copy)]
-pub struct Target(usize);
+use crate::cpu::machine::Label;
 
 pub struct Assembler {
     encoder: Encoder,
     len: usize,
     /// The first failure. Reporting it at the end keeps the encoders free of error handling.
     error: Option<IcedError>,
-    targets: Vec<usize>,
+    /// The byte at which each label is bound.
+    places: Vec<usize>,
     /// Where each instruction that ends in a 32-bit distance ends, and what the distance leads to.
-    references: Vec<(usize, Target)>,
-    constants: Vec<(Vec<u32>, Target)>,
+    references: Vec<(usize, Label)>,
+    constants: Vec<(Vec<u32>, Label)>,
 }
 
 impl Assembler {
-    pub fn new() -> Assembler {
-        let encoder = Encoder::new(64);
-        Assembler { encoder, len: 0, error: None, targets: vec![], references: vec![], constants: vec![] }
+    /// It starts with the program's so many labels.
+    pub fn new(labels: u32) -> Assembler {
+        let (encoder, places) = (Encoder::new(64), vec![0; labels as usize]);
+        Assembler { encoder, len: 0, error: None, places, references: vec![], constants: vec![] }
     }
 
     pub fn put(&mut self, instruction: Result<Instruction, IcedError>) {
@@ -43,19 +43,19 @@ impl Assembler {
         self.put_merging(mask, instruction);
     }
 
-    pub fn target(&mut self) -> Target {
-        self.targets.push(0);
-        Target(self.targets.len() - 1)
+    pub fn label(&mut self) -> Label {
+        self.places.push(0);
+        Label(self.places.len() as u32 - 1)
     }
 
-    pub fn bind(&mut self, target: Target) {
-        self.targets[target.0] = self.len;
+    pub fn bind(&mut self, label: Label) {
+        self.places[label.0 as usize] = self.len;
     }
 
     /// `code` is a jump with a 32-bit distance.
-    pub fn jump(&mut self, code: Code, target: Target) {
+    pub fn jump(&mut self, code: Code, label: Label) {
         self.put(Instruction::with_branch(code, 0));
-        self.references.push((self.len, target));
+        self.references.push((self.len, label));
     }
 
     /// Puts an instruction whose last operand is these words in memory.
@@ -64,14 +64,14 @@ impl Assembler {
         words: &[u32],
         instruction: impl FnOnce(MemoryOperand) -> Result<Instruction, IcedError>,
     ) {
-        let known = self.constants.iter().find(|(known, _)| known == words).map(|(_, target)| *target);
-        let target = known.unwrap_or_else(|| {
-            let target = self.target();
-            self.constants.push((words.to_vec(), target));
-            target
+        let known = self.constants.iter().find(|(known, _)| known == words).map(|(_, label)| *label);
+        let label = known.unwrap_or_else(|| {
+            let label = self.label();
+            self.constants.push((words.to_vec(), label));
+            label
         });
         self.put(instruction(MemoryOperand::with_base(Register::RIP)));
-        self.references.push((self.len, target));
+        self.references.push((self.len, label));
     }
 
     /// The bytes, and where the instructions among them end.
@@ -80,13 +80,13 @@ impl Assembler {
             return Err(Error::Encoding(error.to_string()));
         }
         let mut bytes = self.encoder.take_buffer();
-        for (words, target) in &self.constants {
+        for (words, label) in &self.constants {
             bytes.resize(bytes.len().next_multiple_of(4 * words.len()), 0);
-            self.targets[target.0] = bytes.len();
+            self.places[label.0 as usize] = bytes.len();
             bytes.extend(words.iter().flat_map(|word| word.to_le_bytes()));
         }
-        for (end, target) in self.references {
-            let distance = self.targets[target.0] as i32 - end as i32;
+        for (end, label) in self.references {
+            let distance = self.places[label.0 as usize] as i32 - end as i32;
             bytes[end - 4..end].copy_from_slice(&distance.to_le_bytes());
         }
         Ok((bytes, self.len))

@@ -11,10 +11,7 @@ use crate::cpu::machine::{self, Lanes, Op, Program};
 
 /// For each instruction, which operand of the next one it can stand as.
 pub fn foldable(program: &Program, has_dot_products: bool) -> Vec<Option<usize>> {
-    let mut reads = vec![0u8; program.classes.len()];
-    for operand in program.instructions.iter().flat_map(|instruction| instruction.operands.iter()) {
-        reads[operand.0 as usize] = reads[operand.0 as usize].saturating_add(1);
-    }
+    let reads = program.reads();
     let position = |[load, user]: &[machine::Instruction; 2]| {
         let is_plain = match load.op {
             Op::Load(place) => {

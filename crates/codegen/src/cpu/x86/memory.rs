@@ -1,5 +1,5 @@
 //! Vector loads and stores. Whole contiguous vectors and broadcasts take one instruction. The rest goes lane by
-//! lane, which on most cores is no slower than AVX2's gathers and masked stores. AVX-512 adds [`super::masks`].
+//! lane, which on most cores is no slower than AVX2's gathers and masked stores. AVX-512 adds [`super::avx512`].
 
 use iced_x86::Code::*;
 use iced_x86::Register::{self, AL, AX, EAX, RAX};
@@ -51,6 +51,7 @@ impl Encoder {
     }
 
     pub(super) fn load(&mut self, place: Place, result: Register, operands: &[Register], temporaries: &[Register]) {
+        // It has a temporary only if it takes several steps.
         let &[spare] = temporaries else {
             let (mask, address) = (self.mask_of(place.lanes, operands), self.address(operands[0], place.offset));
             return match place.stride {
@@ -58,7 +59,7 @@ impl Encoder {
                 _ => self.load_contiguous(result, place.element, address, mask),
             };
         };
-        let count = self.most_lanes(place);
+        let count = place.lanes.most(self.lanes);
         if place.element == Scalar::F32 && self.is_wide() && place.lanes != Lanes::Counted && count > 0 {
             self.insert_lanes(place, count, result, operands[0], spare);
         } else if place.element == Scalar::F32 && place.is_contiguous() {
@@ -133,9 +134,9 @@ impl Encoder {
         if place.is_contiguous() && place.lanes == Lanes::All {
             return store_whole(self);
         }
-        let done = self.assembler.target();
+        let done = self.assembler.label();
         if place.is_contiguous() && place.lanes == Lanes::Counted {
-            let partial = self.assembler.target();
+            let partial = self.assembler.label();
             self.compare(&operands[2..], Some(LANES as i64));
             self.assembler.jump(Jl_rel32_64, partial);
             store_whole(self);
@@ -167,6 +168,7 @@ impl Encoder {
             Lanes::All => LANES,
             Lanes::First(count) => count,
             Lanes::Counted => {
+                // Back by one word for each lane, with no register to spare for a product.
                 (0..4).for_each(|_| put!(self, Sub_r64_rm64, RAX, operands[operands.len() - 1]));
                 0
             }
@@ -174,18 +176,15 @@ impl Encoder {
         put!(self, VEX_Vmovups_ymm_ymmm256, mask, at(RAX, 4 * (LANES - first) as i64));
     }
 
-    fn most_lanes(&self, place: Place) -> usize {
-        if let Lanes::First(count) = place.lanes { count } else { self.lanes() }
-    }
-
+    /// Calls `transfer` with the number and address of each lane that takes part.
     fn each_lane(
         &mut self,
         place: Place,
         operands: &[Register],
         transfer: impl Fn(&mut Encoder, usize, MemoryOperand),
     ) {
-        let done = self.assembler.target();
-        for lane in 0..self.most_lanes(place) {
+        let done = self.assembler.label();
+        for lane in 0..place.lanes.most(self.lanes) {
             if place.lanes == Lanes::Counted {
                 self.compare(&operands[operands.len() - 1..], Some(lane as i64));
                 self.assembler.jump(Jle_rel32_64, done);

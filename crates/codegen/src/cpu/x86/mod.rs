@@ -1,6 +1,7 @@
 //! The x86-64 encoder, for AVX2 with FMA and F16C and for AVX-512. This file has the frame and control flow.
 //!
-//! What both widths do alike is written once, in 256-bit instructions that [`forms`] widens.
+//! What both widths do alike is written once, in 256-bit instructions that [`forms`] widens. The rest of
+//! AVX-512 is in [`avx512`].
 
 /// Puts one instruction, in the form for the encoder's width: `put!(self, Code, operands..)`.
 macro_rules! put {
@@ -14,24 +15,24 @@ macro_rules! put {
 }
 
 mod assembler;
+mod avx512;
 mod fold;
 mod forms;
 mod integer;
-mod masks;
+
 mod memory;
 mod vector;
-
-use std::fmt::Write;
 
 use iced_x86::Code::*;
 use iced_x86::Register::{self, *};
 use iced_x86::{Decoder, DecoderOptions, Formatter, IntelFormatter, MemoryOperand};
-use rtvm_kir::{BinaryOp, Cpu, Isa, Scalar, UnaryOp};
+use rtvm_kir::{BinaryOp, Cpu, Isa, Kernel, Scalar, UnaryOp};
 
-use self::assembler::{Assembler, Target};
-use super::Code;
+use self::assembler::Assembler;
 use super::allocate::{Allocation, allocate};
+use super::lower::lower;
 use super::machine::{self, Class, Instruction, Op, Program};
+use super::{Code, Listing, frame_steps};
 use crate::Error;
 
 /// `rax` and `rdx` are left out: they serve as scratch within one instruction's encoding, and division needs them.
@@ -39,7 +40,8 @@ const INTEGERS: [Register; 13] = [RCX, RSI, RDI, R8, R9, R10, R11, RBX, RBP, R12
 const CALLEE_SAVED: [Register; 6] = [RBX, RBP, R12, R13, R14, R15];
 const PARAMETERS: [Register; 3] = [RDI, RSI, RDX];
 
-const PAGE_BYTES: usize = 4096;
+/// Of AVX-512.
+const WIDE_LANES: usize = 16;
 
 // The frame, in slots of one vector from the stack pointer up.
 /// A vector being stored lane by lane.
@@ -48,34 +50,33 @@ const LANES_SLOT: usize = 0;
 const ENTRY_SLOT: usize = 1;
 const FIRST_SPILL_SLOT: usize = 2;
 
-pub fn compile(mut program: Program, cpu: &Cpu) -> Result<Code, Error> {
-    let mut assembler = Assembler::new();
-    let labels = (0..program.labels).map(|_| assembler.target()).collect();
-    let mut encoder = Encoder { assembler, labels, isa: cpu.isa, held_masks: vec![] };
-    if cpu.lanes != encoder.lanes() {
-        return Err(Error::Unsupported(format!("{} lanes with {}", cpu.lanes, cpu.isa)));
-    }
-    let available = [INTEGERS.len(), if encoder.is_wide() { 32 } else { 16 }];
-    let allocation = allocate(&mut program, available, &|op| temporaries(op, cpu.isa));
+pub fn compile(kernel: &Kernel, isa: Isa) -> Result<Code, Error> {
+    let Cpu { lanes, vector_registers, .. } = Cpu::typical(isa, 1);
+    let mut program = lower(kernel, lanes)?;
+    program.share_constants();
+    let mut encoder = Encoder { assembler: Assembler::new(program.labels), isa, lanes, held_masks: vec![] };
+    let temporaries = if encoder.is_wide() { avx512::temporaries } else { temporaries };
+    let available = [INTEGERS.len(), vector_registers];
+    let allocation = allocate(&mut program, available, &|op| temporaries(op, isa.has_dot_products()));
     encoder.function(&program, &allocation);
     let (bytes, instructions_end) = encoder.assembler.finish()?;
-    Ok(Code { bytes, instructions_end, isa: cpu.isa })
+    Ok(Code { bytes, instructions_end, disassemble })
 }
 
-fn temporaries(op: &Op, isa: Isa) -> usize {
+/// The vector registers that an instruction's encoding overwrites, on 256 bits.
+fn temporaries(op: &Op, has_dot_products: bool) -> usize {
     match op {
-        _ if matches!(isa, Isa::Avx512 { .. }) => masks::temporaries(op, isa.has_dot_products()),
         Op::Load(place) => usize::from(!memory::loads_at_once(place)),
         Op::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::PowerOfTwo | UnaryOp::Exponent) | Op::Select(_) => 1,
         Op::Binary(BinaryOp::Min | BinaryOp::Max) => 1,
         Op::AcrossLanes(_) => 2,
         Op::Store(place) if place.element != Scalar::F32 => 2,
-        Op::AddPairProducts | Op::AddQuadProducts => usize::from(!isa.has_dot_products()),
+        Op::AddPairProducts | Op::AddQuadProducts => usize::from(!has_dot_products),
         _ => 0,
     }
 }
 
-pub fn disassemble(bytes: &[u8]) -> String {
+fn disassemble(bytes: &[u8]) -> Listing {
     let mut formatter = IntelFormatter::new();
     let options = formatter.options_mut();
     options.set_space_after_operand_separator(true);
@@ -83,19 +84,18 @@ pub fn disassemble(bytes: &[u8]) -> String {
     options.set_hex_suffix("");
     options.set_uppercase_hex(false);
     options.set_branch_leading_zeros(false);
-    let mut text = String::new();
-    for instruction in Decoder::new(64, bytes, DecoderOptions::NONE) {
-        write!(text, "{:6x}:  ", instruction.ip()).expect("a string takes any text");
+    let line = |instruction: iced_x86::Instruction| {
+        let mut text = String::new();
         formatter.format(&instruction, &mut text);
-        text.push('\n');
-    }
-    text
+        (instruction.ip() as usize, text)
+    };
+    Decoder::new(64, bytes, DecoderOptions::NONE).into_iter().map(line).collect()
 }
 
 struct Encoder {
     assembler: Assembler,
-    labels: Vec<Target>,
     isa: Isa,
+    lanes: usize,
     /// How many lanes each of the lasting mask registers enables.
     held_masks: Vec<usize>,
 }
@@ -106,15 +106,11 @@ fn at(base: Register, offset: i64) -> MemoryOperand {
 
 impl Encoder {
     fn is_wide(&self) -> bool {
-        matches!(self.isa, Isa::Avx512 { .. })
-    }
-
-    fn lanes(&self) -> usize {
-        if self.is_wide() { 16 } else { 8 }
+        self.lanes == WIDE_LANES
     }
 
     fn slot_bytes(&self) -> usize {
-        self.lanes() * size_of::<f32>()
+        self.lanes * size_of::<f32>()
     }
 
     fn form(&self, code: iced_x86::Code) -> iced_x86::Code {
@@ -139,6 +135,7 @@ impl Encoder {
                 Class::Vector | Class::Float => first_vector + u32::from(number),
             }
         };
+        // A load that the next instruction takes as its operand: with its pointer, and which operand it is.
         let mut waiting = Option::None;
         for (number, Instruction { op, result, operands, temporaries }) in program.instructions.iter().enumerate() {
             let (read, overwritten) = (operands.map(machine_register), temporaries.map(machine_register));
@@ -158,9 +155,8 @@ impl Encoder {
         CALLEE_SAVED.into_iter().for_each(|register| put!(self, Push_r64, register));
         put!(self, Mov_r64_rm64, RAX, RSP);
         put!(self, And_rm64_imm8, RSP, -(self.slot_bytes() as i32));
-        // Touching each page on the way down means that a large frame cannot jump the stack's guard page.
-        for done in (0..frame_bytes).step_by(PAGE_BYTES) {
-            put!(self, Sub_rm64_imm32, RSP, (frame_bytes - done).min(PAGE_BYTES) as i32);
+        for step in frame_steps(frame_bytes) {
+            put!(self, Sub_rm64_imm32, RSP, step as i32);
             put!(self, Mov_rm64_r64, at(RSP, 0), RAX);
         }
         for (word, register) in PARAMETERS.into_iter().chain([RAX]).enumerate() {
@@ -217,11 +213,11 @@ impl Encoder {
             Op::Select(comparison) => self.select(comparison, result, operands, temporaries),
             Op::AcrossLanes(op) => self.across_lanes(op, result, operands[0], temporaries),
 
-            Op::Label(label) | Op::LoopHead(label) => self.assembler.bind(self.labels[label.0 as usize]),
-            Op::Jump(label) => self.assembler.jump(Jmp_rel32_64, self.labels[label.0 as usize]),
+            Op::Label(label) | Op::LoopHead(label) => self.assembler.bind(label),
+            Op::Jump(label) => self.assembler.jump(Jmp_rel32_64, label),
             Op::JumpIfLess(label, constant) => {
                 self.compare(operands, constant);
-                self.assembler.jump(Jl_rel32_64, self.labels[label.0 as usize]);
+                self.assembler.jump(Jl_rel32_64, label);
             }
 
             Op::Neon(_) | Op::Riscv(_) => unreachable!("another back end selects these"),

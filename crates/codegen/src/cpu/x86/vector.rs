@@ -5,10 +5,7 @@ use iced_x86::{Code, Instruction, Register};
 use rtvm_kir::{BinaryOp, Comparison, Isa, UnaryOp};
 
 use super::{Encoder, LANES_SLOT};
-
-pub const SIGN_BIT: u32 = 1 << 31;
-pub const EXPONENT_BIAS: u32 = 127;
-pub const MANTISSA_BITS: u32 = 23;
+use crate::float::{EXPONENT_BIAS, MANTISSA_BITS, SIGN_BIT};
 
 // Immediates of vroundps, each with exceptions suppressed.
 const ROUND_TO_EVEN: u32 = 8;
@@ -141,14 +138,15 @@ impl Encoder {
         });
     }
 
+    /// AVX-VNNI has the dot products in a VEX form only, and AVX512-VNNI in an EVEX form only.
+    fn dot_product(&self, vex: Code, evex: Code) -> Code {
+        if self.isa == Isa::AvxVnni { vex } else { evex }
+    }
+
     pub(super) fn add_pair_products(&mut self, result: Register, operands: &[Register], temporaries: &[Register]) {
         let &[a, b, sum] = operands else { unreachable!("it has three operands") };
         if self.isa.has_dot_products() && result == sum {
-            let code = if self.isa == Isa::AvxVnni {
-                VEX_Vpdpwssd_ymm_ymm_ymmm256
-            } else {
-                EVEX_Vpdpwssd_ymm_k1z_ymm_ymmm256b32
-            };
+            let code = self.dot_product(VEX_Vpdpwssd_ymm_ymm_ymmm256, EVEX_Vpdpwssd_ymm_k1z_ymm_ymmm256b32);
             return put!(self, code, result, a, b);
         }
         let products = temporaries.first().copied().unwrap_or(result);
@@ -160,22 +158,18 @@ impl Encoder {
         const PAIRS_OF_ONES: [u32; 16] = [0x0001_0001; 16];
         let &[a, b, sum] = operands else { unreachable!("it has three operands") };
         let &[products] = temporaries else {
-            // The instruction adds in place, so a sum that is still needed waits in the frame.
-            let code = if self.isa == Isa::AvxVnni {
-                VEX_Vpdpbusd_ymm_ymm_ymmm256
-            } else {
-                EVEX_Vpdpbusd_ymm_k1z_ymm_ymmm256b32
-            };
+            let code = self.dot_product(VEX_Vpdpbusd_ymm_ymm_ymmm256, EVEX_Vpdpbusd_ymm_k1z_ymm_ymmm256b32);
             if result == sum {
                 return put!(self, code, result, a, b);
             }
+            // The instruction adds in place, so a sum that is still needed waits in the frame.
             put!(self, VEX_Vmovaps_ymmm256_ymm, self.in_frame(LANES_SLOT, 0), sum);
             put!(self, code, sum, a, b);
             self.copy(result, sum);
             return put!(self, VEX_Vmovaps_ymm_ymmm256, sum, self.in_frame(LANES_SLOT, 0));
         };
         put!(self, VEX_Vpmaddubsw_ymm_ymm_ymmm256, products, a, b);
-        let (code, ones) = (self.form(VEX_Vpmaddwd_ymm_ymm_ymmm256), &PAIRS_OF_ONES[..self.lanes()]);
+        let (code, ones) = (self.form(VEX_Vpmaddwd_ymm_ymm_ymmm256), &PAIRS_OF_ONES[..self.lanes]);
         self.assembler.put_with_constant(ones, |ones| Instruction::with3(code, products, products, ones));
         put!(self, VEX_Vpaddd_ymm_ymm_ymmm256, result, sum, products);
     }

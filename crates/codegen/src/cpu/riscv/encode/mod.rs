@@ -14,24 +14,20 @@ mod vector_memory;
 
 use rtvm_kir::UnaryOp;
 
-use super::assembler::{Assembler, Target};
+use super::assembler::Assembler;
 use super::field::LINE_OFFSET;
 use super::opcodes::*;
 use super::registers::{self, LINK, PARAMETERS, Reg, SPARE, STACK, ZERO};
 use super::{Special, Vectors};
 use crate::cpu::allocate::Allocation;
+use crate::cpu::frame_steps;
 use crate::cpu::machine::{Class, Instruction, Op, Program, Register};
 
 const WORD_BYTES: usize = 8;
-const PAGE_BYTES: usize = 4096;
+
 const STACK_ALIGNMENT: usize = 16;
 /// The frame starts with the parameters, and the spill slots follow.
 const FIRST_SLOT: usize = 32;
-
-const MANTISSA_BITS: i64 = 23;
-const EXPONENT_BIAS: i64 = 127;
-/// From here on every f32 is a whole number.
-const WHOLE: f32 = (1 << MANTISSA_BITS) as f32;
 
 /// An fp16 becomes an f32 by moving its bits into place, and a multiplication that mends the exponent's bias and the
 /// subnormal numbers at once. What then reaches `LIMIT` was infinite or NaN.
@@ -50,10 +46,8 @@ pub fn temporaries(op: &Op) -> usize {
 
 /// The code, and where its constants begin.
 pub fn encode(program: &Program, allocation: &Allocation, vectors: Option<Vectors>) -> (Vec<u8>, usize) {
-    let mut assembler = Assembler::default();
-    let labels = (0..program.labels).map(|_| assembler.target()).collect();
     let slot_bytes = vectors.map_or(0, |vectors| 4 * vectors.lanes).max(WORD_BYTES);
-    let mut encoder = Encoder { assembler, labels, vectors, slot_bytes };
+    let mut encoder = Encoder { assembler: Assembler::new(program.labels), vectors, slot_bytes };
 
     let used = |class: Class| {
         let numbers = allocation.numbers.iter().zip(&program.classes).filter(|(_, found)| **found == class);
@@ -74,7 +68,7 @@ pub fn encode(program: &Program, allocation: &Allocation, vectors: Option<Vector
 
 struct Encoder {
     assembler: Assembler,
-    labels: Vec<Target>,
+
     vectors: Option<Vectors>,
     slot_bytes: usize,
 }
@@ -87,9 +81,8 @@ impl Encoder {
     fn enter(&mut self, saved: &[Reg], frame_bytes: usize) {
         self.add_integer(STACK, STACK, -saved_bytes(saved));
         saved.iter().enumerate().for_each(|(at, &register)| self.spill(register, WORD_BYTES * at));
-        // Touching each page on the way down means that a large frame cannot jump the stack's guard page.
-        for done in (0..frame_bytes).step_by(PAGE_BYTES) {
-            self.add_integer(STACK, STACK, -((frame_bytes - done).min(PAGE_BYTES) as i64));
+        for step in frame_steps(frame_bytes) {
+            self.add_integer(STACK, STACK, -(step as i64));
             self.spill(PARAMETERS[0], 0);
         }
         (1..PARAMETERS.len()).for_each(|at| self.spill(PARAMETERS[at], WORD_BYTES * at));
@@ -123,7 +116,7 @@ impl Encoder {
 
     /// Writes code that runs unless the branch on `a` and `b` is taken.
     fn unless(&mut self, branch: &Opcode, a: Reg, b: Reg, write: impl FnOnce(&mut Encoder)) {
-        let skip = self.assembler.target();
+        let skip = self.assembler.label();
         self.assembler.branch(branch, a, b, skip);
         write(self);
         self.assembler.bind(skip);
@@ -143,12 +136,12 @@ impl Encoder {
                 put!(self, PREFETCH_R, LINE_OFFSET.read(LINE_OFFSET.place(offset)), base);
             }
 
-            Op::Label(label) => self.assembler.bind(self.labels[label.0 as usize]),
-            Op::LoopHead(label) => self.assembler.start_loop(self.labels[label.0 as usize]),
-            Op::Jump(label) => self.assembler.jump(self.labels[label.0 as usize]),
+            Op::Label(label) => self.assembler.bind(label),
+            Op::LoopHead(label) => self.assembler.start_loop(label),
+            Op::Jump(label) => self.assembler.jump(label),
             Op::JumpIfLess(label, constant) => {
                 let bound = constant.map_or_else(|| operands[1], |constant| self.integer_in(SPARE, constant));
-                self.assembler.branch(BLT, operands[0], bound, self.labels[label.0 as usize]);
+                self.assembler.branch(BLT, operands[0], bound, label);
             }
 
             Op::Spill(slot) => self.spill(operands[0], FIRST_SLOT + slot * self.slot_bytes),

@@ -3,11 +3,12 @@
 
 use rtvm_kir::{BinaryOp, Comparison, Scalar, UnaryOp};
 
-use super::{EXPONENT_BIAS, Encoder, MANTISSA_BITS, WHOLE, half};
+use super::{Encoder, half};
 use crate::cpu::machine::{Op, Place};
 use crate::cpu::riscv::Special;
 use crate::cpu::riscv::opcodes::*;
 use crate::cpu::riscv::registers::{FLOAT_SCRATCH, FLOAT_SPARE, POOL, Reg, SCRATCH, SPARE, ZERO};
+use crate::float::{EXPONENT_BIAS, MANTISSA_BITS, WHOLE};
 
 // Rounding modes.
 const TO_EVEN: i64 = 0;
@@ -136,7 +137,7 @@ impl Encoder {
             UnaryOp::Exponent => {
                 put!(self, FMV_X_W, SCRATCH, x);
                 put!(self, SRLI, SCRATCH, SCRATCH, MANTISSA_BITS);
-                put!(self, ADDI, SCRATCH, SCRATCH, -EXPONENT_BIAS);
+                put!(self, ADDI, SCRATCH, SCRATCH, -i64::from(EXPONENT_BIAS));
                 put!(self, FCVT_S_L, result, SCRATCH);
             }
         }

@@ -2,12 +2,13 @@
 
 use rtvm_kir::{BinaryOp, Comparison, UnaryOp};
 
-use super::{EXPONENT_BIAS, Encoder, MANTISSA_BITS, WHOLE};
+use super::Encoder;
 use crate::cpu::machine::Op;
 use crate::cpu::riscv::Special;
 use crate::cpu::riscv::opcodes::*;
 use crate::cpu::riscv::registers::{FLOAT_SCRATCH, FLOAT_SPARE, MASK, Reg, SCRATCH, SECOND_MASK};
 use crate::cpu::riscv::vector_state::Width;
+use crate::float::{EXPONENT_BIAS, MANTISSA_BITS, WHOLE};
 
 /// The forms of an operation: on two vectors, with a scalar second, and with a scalar first.
 type Forms = [&'static Opcode; 3];
@@ -139,13 +140,13 @@ impl Encoder {
             UnaryOp::Sqrt => put!(self, VFSQRT, result, x),
             UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round => self.round(op, result, x, temporary),
             UnaryOp::PowerOfTwo => {
-                self.set_integer(SCRATCH, EXPONENT_BIAS);
+                self.set_integer(SCRATCH, EXPONENT_BIAS.into());
                 put!(self, VFCVT_X_F, result, x);
                 put!(self, VADD_VX, result, result, SCRATCH);
                 put!(self, VSLL_VI, result, result, MANTISSA_BITS);
             }
             UnaryOp::Exponent => {
-                self.set_integer(SCRATCH, -EXPONENT_BIAS);
+                self.set_integer(SCRATCH, -i64::from(EXPONENT_BIAS));
                 put!(self, VSRL_VI, result, x, MANTISSA_BITS);
                 put!(self, VADD_VX, result, result, SCRATCH);
                 put!(self, VFCVT_F_X, result, result);

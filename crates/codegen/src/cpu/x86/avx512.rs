@@ -5,14 +5,16 @@ use iced_x86::Register::{self, EAX, K1, K2, K3, K4, K5, K6, K7, RAX};
 use iced_x86::{Code, Instruction};
 use rtvm_kir::{Scalar, UnaryOp};
 
-use super::vector::{EXPONENT_BIAS, MANTISSA_BITS, SIGN_BIT, low_128_bits};
+use super::vector::low_128_bits;
 use super::{Encoder, LANES_SLOT};
 use crate::cpu::machine::{Lanes, Op, Place, Program};
+use crate::float::{EXPONENT_BIAS, MANTISSA_BITS, SIGN_BIT};
 
 /// Lives within one instruction's encoding.
 const SCRATCH: Register = K1;
 /// Each holds the first so many lanes for the whole function.
 const HELD: [Register; 6] = [K2, K3, K4, K5, K6, K7];
+/// An immediate of vcmpps.
 const ORDERED: u32 = 0x07;
 
 pub fn temporaries(op: &Op, has_dot_products: bool) -> usize {
@@ -26,7 +28,7 @@ pub fn temporaries(op: &Op, has_dot_products: bool) -> usize {
 }
 
 /// Whether a load needs no step for each lane.
-pub fn loads_at_once(place: &Place) -> bool {
+fn loads_at_once(place: &Place) -> bool {
     if place.stride == 0 { place.lanes == Lanes::All } else { place.is_contiguous() && place.element != Scalar::I64 }
 }
 
