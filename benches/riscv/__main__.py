@@ -107,6 +107,7 @@ def main() -> None:
         "memory": Bench.memory,
     }
     parser = argparse.ArgumentParser(description=__doc__)
+    # Older versions of argparse hold the empty list to the choices too.
     parser.add_argument("parts", nargs="*", choices=[*parts, []], metavar="PART")
     parser.add_argument("--native", type=Path, default=ROOT / "target/release/rtvm")
     parser.add_argument("--cross", type=Path, default=ROOT / f"target/{TRIPLE}/release/rtvm")

@@ -32,7 +32,7 @@ pub mod ptxas;
 mod registers;
 mod syntax;
 
-pub use execute::{Launch, MAX_SHARED_BYTES, Statistics};
+pub use execute::{Launch, Statistics};
 pub use fault::{Fault, FaultKind};
 pub use memory::{Memory, MemoryError};
 pub use program::{Kernel, Module};

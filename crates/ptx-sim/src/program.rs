@@ -30,11 +30,11 @@ pub struct Kernel {
     /// Where each parameter lies in the parameter space.
     pub parameters: Vec<Range<usize>>,
     pub static_shared_bytes: usize,
-    pub local_bytes: usize,
+    pub(crate) local_bytes: usize,
     /// The product of `.maxntid`.
-    pub max_threads: Option<u32>,
+    pub(crate) max_threads: Option<u32>,
     /// `.reqntid`.
-    pub required_block: Option<[u32; 3]>,
+    pub(crate) required_block: Option<[u32; 3]>,
     pub(crate) source: Arc<str>,
     pub(crate) line: usize,
     pub(crate) code: Vec<Instruction>,

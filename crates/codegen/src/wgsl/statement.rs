@@ -40,6 +40,7 @@ impl Emitter<'_> {
                     self.block("else", otherwise)?;
                 }
             }
+            // This orders workgroup memory only. No template passes values between threads through any other.
             Stmt::Barrier => self.line("workgroupBarrier();"),
             Stmt::Prefetch(..) | Stmt::WaitForPrevious | Stmt::ReleaseNext => {}
             Stmt::StartCopy { .. } | Stmt::CommitCopies | Stmt::WaitForCopies(_) => {

@@ -57,6 +57,7 @@ extern "C" fn cuEventSynchronize(event: Handle) -> CUresult {
 extern "C" fn cuEventElapsedTime(milliseconds: Out<f32>, start: Handle, end: Handle) -> CUresult {
     answer_in_context(|context| {
         let (start, end) = (context.event_time(start)?, context.event_time(end)?);
+        // A difference of instants stops at zero, and the driver's may be negative.
         put(milliseconds, 1e3 * ((end - start).as_secs_f32() - (start - end).as_secs_f32()))
     })
 }
