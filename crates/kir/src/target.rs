@@ -59,7 +59,10 @@ impl Isa {
 
     /// Whether it has no products of pairs or quads, and multiplies integers one channel at a time instead.
     pub fn multiplies_by_channel(self) -> bool {
-        matches!(self, Isa::Rvv { .. } | Isa::Rv64)
+        match self {
+            Isa::Rvv { .. } | Isa::Rv64 => true,
+            Isa::Avx2 | Isa::AvxVnni | Isa::Avx512Vnni | Isa::Avx512 { .. } | Isa::Neon(_) => false,
+        }
     }
 
     /// As [`std::env::consts::ARCH`] spells it.

@@ -105,7 +105,7 @@ impl Hardware {
             ("wgpu", choice) => Self::named_adapter(name, choice, threads)?,
             _ => match chip::named_isa(name) {
                 Ok(isa) => Self::named_cpu(name, isa, threads),
-                Err(reason) => return refuse(reason),
+                Err(reason) => return refuse(&reason),
             },
         };
         Ok(Self { name: name.to_owned(), ..hardware })

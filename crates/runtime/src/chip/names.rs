@@ -3,7 +3,7 @@
 use rtvm_kir::{Isa, NeonDot};
 
 /// Where several names mean one instruction set, modules carry the first.
-const NAMES: [(&str, Isa); 10] = [
+const NAMES: &[(&str, Isa)] = &[
     ("x86_64:avx2", Isa::Avx2),
     ("x86_64:avx512", Isa::Avx512 { vnni: false }),
     ("x86_64:avx512-vnni", Isa::Avx512 { vnni: true }),
@@ -17,7 +17,7 @@ const NAMES: [(&str, Isa); 10] = [
 ];
 
 /// The error completes "the target 'name' ...".
-pub(crate) fn named_isa(name: &str) -> Result<Isa, &'static str> {
+pub(crate) fn named_isa(name: &str) -> Result<Isa, String> {
     if let Some(&(_, isa)) = NAMES.iter().find(|(known, _)| *known == name) {
         return Ok(isa);
     }
@@ -26,12 +26,14 @@ pub(crate) fn named_isa(name: &str) -> Result<Isa, &'static str> {
             let (vlen, zvfh) = features.strip_suffix(",zvfh").map_or((features, false), |vlen| (vlen, true));
             match vlen.strip_prefix("vlen=").and_then(|bits| bits.parse::<usize>().ok()) {
                 Some(vlen @ 128..=65536) if vlen.is_power_of_two() => Ok(Isa::Rvv { vlen, zvfh }),
-                _ => Err("needs a vector length that is a power of two from 128, as in riscv64:vlen=256,zvfh"),
+                _ => Err("needs a vector length that is a power of two from 128, as in riscv64:vlen=256,zvfh".into()),
             }
         }
-        ("x86_64", _) => Err("needs one of :avx2, :avx512, :avx512-vnni and :avx512-vnni-256"),
-        ("aarch64", _) => Err("takes only :neon, :dotprod or :i8mm"),
-        _ => Err("is unknown"),
+        (architecture, _) => {
+            let of_it = NAMES.iter().filter(|(_, isa)| isa.architecture() == architecture);
+            let names: Vec<_> = of_it.map(|(name, _)| *name).collect();
+            Err(if names.is_empty() { "is unknown".into() } else { format!("is none of {}", names.join(", ")) })
+        }
     }
 }
 
@@ -40,21 +42,22 @@ pub(crate) fn target_name(isa: Isa) -> String {
     match (NAMES.iter().find(|(_, known)| *known == isa), isa) {
         (Some((name, _)), _) => (*name).to_owned(),
         (None, Isa::Rvv { vlen, zvfh }) => format!("riscv64:vlen={vlen}{}", if zvfh { ",zvfh" } else { "" }),
-        // AVX-VNNI has no name of its own.
-        (None, _) => target_name(Isa::Avx2),
+        // It has no name of its own.
+        (None, Isa::AvxVnni) => target_name(Isa::Avx2),
+        (None, _) => unreachable!("{isa} is missing from the target names"),
     }
 }
 
 /// Whether a processor with `has` runs code for `wanted`.
 pub(crate) fn includes(has: Isa, wanted: Isa) -> bool {
-    match (has, wanted) {
-        (_, Isa::Avx2 | Isa::Rv64) => has.architecture() == wanted.architecture(),
-        (Isa::Avx512 { vnni: has }, Isa::Avx512 { vnni: wanted }) => has >= wanted,
-        (Isa::Avx512 { vnni }, Isa::Avx512Vnni) => vnni,
-        (Isa::Neon(has), Isa::Neon(wanted)) => has >= wanted,
-        (Isa::Rvv { vlen, zvfh: true }, Isa::Rvv { vlen: wanted, .. }) => vlen == wanted,
-        _ => has == wanted,
-    }
+    has == wanted
+        || match has {
+            Isa::Avx2 | Isa::Rv64 => false,
+            Isa::AvxVnni | Isa::Avx512Vnni | Isa::Avx512 { vnni: false } => wanted == Isa::Avx2,
+            Isa::Avx512 { vnni: true } => matches!(wanted, Isa::Avx2 | Isa::Avx512Vnni | Isa::Avx512 { .. }),
+            Isa::Neon(dot) => matches!(wanted, Isa::Neon(less) if less < dot),
+            Isa::Rvv { vlen, .. } => wanted == Isa::Rv64 || wanted == Isa::Rvv { vlen, zvfh: false },
+        }
 }
 
 #[cfg(test)]
@@ -64,7 +67,7 @@ mod tests {
     #[test]
     fn the_name_in_a_module_leads_back_to_its_instruction_set() {
         let rvv = [(128, false), (256, false), (1024, true)].map(|(vlen, zvfh)| Isa::Rvv { vlen, zvfh });
-        for isa in NAMES.map(|(_, isa)| isa).into_iter().chain(rvv) {
+        for isa in NAMES.iter().map(|&(_, isa)| isa).chain(rvv) {
             assert_eq!(named_isa(&target_name(isa)), Ok(isa));
         }
     }
