@@ -5,8 +5,6 @@
 
 #![allow(unsafe_code)]
 
-use std::arch::naked_asm;
-
 /// Runs one work item.
 ///
 /// # Safety
@@ -22,7 +20,7 @@ pub unsafe fn call(function: usize, words: &[usize], item: usize, scratch: usize
 #[cfg(target_arch = "x86_64")]
 #[unsafe(naked)]
 unsafe extern "C" fn changed_bits(words: *const usize, item: usize, scratch: usize, function: usize) -> usize {
-    naked_asm!(
+    std::arch::naked_asm!(
         r".irp saved, rbx, rbp, r12, r13, r14, r15
             push \saved
             mov \saved, 700 + \+
@@ -43,7 +41,7 @@ unsafe extern "C" fn changed_bits(words: *const usize, item: usize, scratch: usi
 #[cfg(target_arch = "aarch64")]
 #[unsafe(naked)]
 unsafe extern "C" fn changed_bits(words: *const usize, item: usize, scratch: usize, function: usize) -> usize {
-    naked_asm!(
+    std::arch::naked_asm!(
         r"sub sp, sp, #160
         str x30, [sp, #152]
         .irp saved, x19, x20, x21, x22, x23, x24, x25, x26, x27, x28, x29
@@ -77,7 +75,7 @@ unsafe extern "C" fn changed_bits(words: *const usize, item: usize, scratch: usi
 #[cfg(target_arch = "riscv64")]
 #[unsafe(naked)]
 unsafe extern "C" fn changed_bits(words: *const usize, item: usize, scratch: usize, function: usize) -> usize {
-    naked_asm!(
+    std::arch::naked_asm!(
         r"addi sp, sp, -208
         sd ra, 192(sp)
         .rept 12
@@ -105,4 +103,6 @@ unsafe extern "C" fn changed_bits(words: *const usize, item: usize, scratch: usi
 }
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64")))]
-compile_error!("this architecture needs its own `changed_bits`");
+unsafe fn changed_bits(_: *const usize, _: usize, _: usize, _: usize) -> usize {
+    unimplemented!("the callee-saved registers of {} are not listed", std::env::consts::ARCH)
+}

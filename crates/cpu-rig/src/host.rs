@@ -44,6 +44,11 @@ pub fn instruction_sets() -> Vec<Isa> {
     present([(Isa::Rvv { vlen: 8 * bytes, zvfh }, bytes > 0), (Isa::Rv64, bytes == 0)])
 }
 
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "riscv64")))]
+pub fn instruction_sets() -> Vec<Isa> {
+    present([])
+}
+
 fn present<const N: usize>(sets: [(Isa, bool); N]) -> Vec<Isa> {
     sets.into_iter().filter_map(|(isa, is_here)| is_here.then_some(isa)).collect()
 }
