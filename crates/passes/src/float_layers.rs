@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use rtvm_ir::{BinaryOp, Cast, DType, Graph, Node, Op, OpClass, UnaryOp, ValueId};
 
-use crate::KeptLayer;
+use crate::{KeptLayer, constants};
 
 /// Whether a simplified graph rounds activations to 8-bit codes and computes on with them, so that engines may differ on
 /// it by whole steps. A float model that only takes or gives bytes does not.
@@ -40,7 +40,7 @@ fn reason(graph: &Graph, node: &Node) -> Option<String> {
         Op::Conv(_) | Op::MatMul(_) => match graph.constant(node.inputs[1]) {
             None => "both its factors are computed at run time",
             Some(_) if !has_codes => "its input is not quantised",
-            Some(weights) if weights.to_f64_vec().iter().all(|weight| weight.fract() == 0.0) => return None,
+            Some(weights) if constants::all(weights, |weight| weight.fract() == 0.0) => return None,
             Some(_) => "integer sums need one scale for the input, and 8-bit weights with one for each output channel",
         },
         Op::Attention(_) => "both its factors are computed at run time",

@@ -5,6 +5,7 @@
 
 mod backend;
 mod calibrate;
+mod constants;
 mod error;
 mod float_layers;
 mod lower;

@@ -2,6 +2,8 @@
 
 use rtvm_ir::{DType, Dim, Graph, Node, Op, Reshape, Result, Tensor, ValueId};
 
+use crate::constants;
+
 /// The new graph so far.
 #[derive(Default)]
 pub(crate) struct Rewriter {
@@ -114,7 +116,7 @@ impl Rewriter {
     pub fn compute(&mut self, whole: &Node, op: impl Into<Op>, inputs: &[ValueId]) -> Result<ValueId> {
         let op = op.into();
         let operands: Option<Vec<_>> = inputs.iter().map(|&input| self.graph.constant(input)).collect();
-        match operands.and_then(|operands| rtvm_ops::evaluate(&op, &operands).ok()?.pop()) {
+        match operands.and_then(|operands| constants::evaluate(&op, &operands)) {
             Some(data) => Ok(self.graph.add_constant(self.graph.value(inputs[0]).name.clone(), data)),
             None => self.add(whole, op, inputs),
         }

@@ -9,10 +9,10 @@ use rtvm_ir::{
 
 use super::movement;
 use super::views::Views;
-use crate::Backend;
 use crate::rewrite::{Rewriter, rewrite};
 use crate::simplify::batch_norm;
 use crate::simplify::integer::regions::is_nearest;
+use crate::{Backend, constants};
 
 /// Whole numbers below this are the same in fp32, and no other integer rounds to one of them.
 const EXACT_INTEGERS: usize = 1 << f32::MANTISSA_DIGITS;
@@ -71,8 +71,8 @@ pub(super) fn run(graph: &Graph, backend: &dyn Backend, views: Views) -> Result<
 }
 
 fn holds_small_integers(graph: &Graph, value: ValueId) -> bool {
-    let is_small = |number: &f64| number.abs() < EXACT_INTEGERS as f64;
-    graph.constant(value).is_some_and(|data| data.dtype().is_integer() && data.to_f64_vec().iter().all(is_small))
+    let is_small = |number: f64| number.abs() < EXACT_INTEGERS as f64;
+    graph.constant(value).is_some_and(|data| data.dtype().is_integer() && constants::all(data, is_small))
 }
 
 fn comparison_of_floats(new: &mut Rewriter, node: &Node) -> Result<ValueId> {

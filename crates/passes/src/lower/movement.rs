@@ -8,6 +8,7 @@ use rtvm_ir::{
     Tensor, ValueId,
 };
 
+use crate::constants;
 use crate::rewrite::Rewriter;
 
 /// Each tap is a pass over the result.
@@ -46,7 +47,7 @@ pub(super) fn pad(new: &mut Rewriter, node: &Node, op: &Pad) -> Result<Option<Va
 
 fn moved_indices(op: Op, extent: usize) -> Option<Vec<i64>> {
     let indices = (extent <= LONGEST_AXIS).then(|| Tensor::from_vec([extent], (0..extent as i64).collect()))?;
-    rtvm_ops::evaluate(&op, &[&indices, &Tensor::scalar(-1i64)]).ok()?.pop()?.to_indices()
+    constants::evaluate(&op, &[&indices, &Tensor::scalar(-1i64)])?.to_indices()
 }
 
 /// Whether the window reaches so far into a row's padding that the padding is better written out.

@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use rtvm_ir::{
-    BinaryOp, DType, Dim, Element, Graph, Node, Op, PadMode, Reshape, Result, Slice, SliceAxis, Tensor, TensorType,
-    Transpose, UnaryOp, ValueId, Window, with_element,
+    BinaryOp, DType, Dim, Graph, Node, Op, PadMode, Reshape, Result, Slice, SliceAxis, TensorType, Transpose, UnaryOp,
+    ValueId, Window,
 };
 
+use crate::constants::{self, is_all};
 use crate::rewrite::{Rewriter, inherit, rewrite};
 
 /// Matches a node, given the type of its result.
@@ -100,7 +101,8 @@ fn neutral_operand(new: &Rewriter, node: &Node, ty: &TensorType) -> Option<Outco
         Op::Binary(BinaryOp::Add) => (if ty.dtype.is_float() { -0.0 } else { 0.0 }, new.split_constant(node)?),
         _ => return None,
     };
-    (new.graph.ty(x) == ty && is_all(constant, neutral)).then_some(Outcome::Value(x))
+    let is_neutral = |number: f64| number.to_bits() == f64::to_bits(neutral);
+    (new.graph.ty(x) == ty && constants::all(constant, is_neutral)).then_some(Outcome::Value(x))
 }
 
 fn square(new: &Rewriter, node: &Node, ty: &TensorType) -> Option<Outcome> {
@@ -219,9 +221,4 @@ fn operand_op<'a>(new: &'a Rewriter, node: &Node, index: usize) -> Option<&'a Op
 
 fn are_zero(pads: &[[Dim; 2]]) -> bool {
     pads.iter().flatten().all(|pad| *pad == Dim::ZERO)
-}
-
-/// Tells the two zeros apart.
-fn is_all(tensor: &Tensor, value: f64) -> bool {
-    with_element!(tensor.dtype(), T => tensor.as_slice::<T>().iter().all(|x| x.widen().to_bits() == value.to_bits()))
 }

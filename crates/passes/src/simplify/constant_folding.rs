@@ -4,6 +4,7 @@ use itertools::Itertools;
 use rtvm_ir::{Dim, Graph, Node, Op, Result, Tensor, ValueId};
 
 use super::dead_code;
+use crate::constants;
 
 /// A result may have this many elements, or as many as its largest operand. A Concat may have those of them all.
 const FREE_ELEMENTS: usize = 1 << 20;
@@ -55,7 +56,7 @@ fn evaluate(graph: &Graph, node: &Node, room: usize) -> Option<Tensor> {
         return None;
     }
     // A node that fails, such as a Gather out of range, stays and reports its error when it runs.
-    rtvm_ops::evaluate(&node.op, &operands).ok()?.pop()
+    constants::evaluate(&node.op, &operands)
 }
 
 /// Whether there is anything to fold but views of constants, which cost nothing as they are.

@@ -127,7 +127,8 @@ fn before(new: &mut Rewriter, node: &Node, x: ValueId, step: &Node) -> Result<Op
         {
             own.into_iter().zip(perm).sorted_by_key(|&(_, axis)| axis).map(|(extent, _)| extent).collect()
         }
-        Op::Reshape(_) => return before_reshape(new, node, x, own, &later, &earlier),
+        // With no elements, any runs of axes would seem to match.
+        Op::Reshape(_) if !earlier.contains(&Dim::ZERO) => return before_reshape(new, node, x, own, &later, &earlier),
         _ => return Ok(None),
     };
     new.reshape(node, x, without_leading_ones(shape, &earlier)).map(Some)

@@ -6,6 +6,7 @@ use std::collections::hash_map::Entry;
 use itertools::Itertools;
 use rtvm_ir::{BinaryOp, Concat, DType, Graph, MatMul, Node, Op, Result, Slice, SliceAxis, Tensor, ValueId};
 
+use crate::constants::is_all;
 use crate::rewrite::{Rewriter, inherit, rewrite};
 
 /// `data * weights + bias`, or in integers `dequantize(data * weights, scale) * factor + bias`.
@@ -98,7 +99,8 @@ fn projection<'a>(
     };
     let (mut scale, mut factor) = (None, None);
     if zero_point.is_some() {
-        let has_no_zero = |node: &Node| graph.constant(node.inputs[2]).is_some_and(|zero| zero.to_f64_vec() == [0.0]);
+        let has_no_zero =
+            |node: &Node| graph.constant(node.inputs[2]).is_some_and(|zero| zero.len() == 1 && is_all(zero, 0.0));
         let is_scale = |scale| is_row(scale) || (is_number(scale) && graph.constant(scale).is_some());
         scale = Some(step(Op::Dequantize, &|node, scale| is_scale(scale) && has_no_zero(node))?);
         factor = step(BinaryOp::Mul.into(), &|_, factor| is_number(factor));

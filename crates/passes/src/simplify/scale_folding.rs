@@ -6,10 +6,11 @@
 
 use rtvm_ir::{BinaryOp, DType, Graph, Node, Op, Result, Tensor, ValueId};
 
+use crate::constants::{self, is_all};
 use crate::rewrite::{Rewriter, inherit, rewrite};
 
-/// How far an addend may exceed a merged sum. Beyond this it is there for its rounding, as in `x + 2^23 - 2^23`.
-const MOST_CANCELLATION: f32 = 1024.0;
+/// Unless some scaled weight reaches this, the digits that underflow takes from the others would show in the result.
+const LEAST_REACH: f32 = f32::MIN_POSITIVE / f32::EPSILON;
 
 pub(crate) fn run(graph: &Graph) -> Result<Graph> {
     rewrite(graph, |new, node| match node.op {
@@ -77,6 +78,10 @@ fn scale(new: &Rewriter, node: &Node) -> Option<Scaled> {
     let mut shape = vec![1; weights.rank()];
     shape[weight_axis] = factor.len();
     let constant = combine(BinaryOp::Mul, weights, &factor.reshaped(shape))?;
+    let vanishes = constant.as_slice::<f32>().iter().all(|weight| weight.abs() < LEAST_REACH);
+    if vanishes && !is_all(factor, 0.0) && !is_all(weights, 0.0) {
+        return None;
+    }
     Some(Scaled { contraction: Refit { node: contraction.clone(), operand, constant }, bias })
 }
 
@@ -84,11 +89,7 @@ fn scale(new: &Rewriter, node: &Node) -> Option<Scaled> {
 fn merge_addends(new: &Rewriter, node: &Node) -> Option<Refit> {
     let (sum, second) = new.split_constant(node)?;
     let (inner, operand, first) = constant_addition(new, sum)?;
-    let constant = combine(BinaryOp::Add, first, second)?;
-    let broadcast = combine(BinaryOp::Add, first, &Tensor::zeros(DType::F32, constant.shape()))?;
-    let mut pairs = broadcast.as_slice::<f32>().iter().zip(constant.as_slice::<f32>());
-    let is_harmless = pairs.all(|(addend, sum)| addend.abs() <= MOST_CANCELLATION * sum.abs().max(1.0));
-    is_harmless.then(|| Refit { node: inner.clone(), operand, constant })
+    Some(Refit { node: inner.clone(), operand, constant: combine(BinaryOp::Add, first, second)? })
 }
 
 /// Matches `x + constant` that nothing else uses.
@@ -97,12 +98,6 @@ fn constant_addition(new: &Rewriter, sum: ValueId) -> Option<(&Node, ValueId, &T
     new.split_constant(node).map(|(operand, addend)| (node, operand, addend))
 }
 
-/// `a op b`, if that is finite and no larger than the larger operand.
 fn combine(op: BinaryOp, a: &Tensor, b: &Tensor) -> Option<Tensor> {
-    let op = Op::Binary(op);
-    if op.infer(&[&a.ty(), &b.ty()]).ok()?[0].elements().extent() > a.len().max(b.len()) {
-        return None;
-    }
-    let result = rtvm_ops::evaluate(&op, &[a, b]).ok()?.pop()?;
-    result.as_slice::<f32>().iter().all(|x| x.is_finite()).then_some(result)
+    constants::merge(op, a, b).filter(|merged| merged.as_slice::<f32>().iter().all(|x| x.is_finite()))
 }

@@ -108,6 +108,27 @@ fn padding_with_code_zero_is_not_a_convolutions_own() {
 }
 
 #[test]
+fn addends_that_are_there_for_their_rounding_do_not_fold_into_a_quantisation() {
+    let body = "input %x: f32[64]
+        const %three: f32[] = [3]
+        const %large: f32[] = [12582912]
+        %m = mul(%x, %three)
+        %a = add(%m, %large)
+        %whole = sub(%a, %large)
+        %y = quantize(%whole, %s, %z)
+        output y = %y";
+    compiled(&quantised("i8 0", body));
+}
+
+#[test]
+fn quantising_moves_ahead_of_a_long_chain_without_using_up_the_stack() {
+    let joins: String = (0..3000).map(|n| format!("%v{} = concat(%v{n}, %x) {{axis=0}}\n", n + 1)).collect();
+    let body = format!("input %x: f32[1]\ninput %v0: f32[1]\n{joins}%y = quantize(%v3000, %s, %z)\noutput y = %y");
+    let simplified = simplify(quantised("u8 0", &body), &Options::default()).unwrap();
+    assert_eq!(simplified.nodes.last().unwrap().op.name(), "concat");
+}
+
+#[test]
 fn products_of_dynamically_quantised_data_are_merged() {
     let projection = |name: &str| {
         format!(

@@ -1,7 +1,7 @@
 //! Whatever the graph and the options, the program computes what the reference does.
 
 use itertools::Itertools;
-use rtvm_ir::{Graph, Precision};
+use rtvm_ir::{Bindings, Dim, Graph, Op, Precision};
 use rtvm_passes::{Options, lower, pass_names, simplify};
 
 use crate::generate::{difference, random_graph, random_inputs, random_quantised_graph, seeds};
@@ -35,6 +35,56 @@ fn every_level_and_every_disabled_pass_is_correct() {
             check(draw, seed, &[(&CPU, usual), (&GPU, usual), (backend, variant)], 1e-4);
         }
     }
+}
+
+/// The graph with the extent `len` open. In an input it becomes `N` or `M`, so that the passes cannot tell that the two
+/// agree, and in a reshape or a slice `N`.
+fn with_open_extent(graph: &Graph, len: usize) -> Option<Graph> {
+    let open = |extent: &mut Dim, symbol: &str| {
+        if extent.as_usize() == Some(len) {
+            *extent = Dim::symbol(symbol);
+        }
+    };
+    let mut graph = graph.clone();
+    for (&input, symbol) in graph.inputs.iter().zip(["N", "N", "M"].into_iter().cycle()) {
+        graph.values[input.0].ty.shape.iter_mut().for_each(|extent| open(extent, symbol));
+    }
+    for node in &mut graph.nodes {
+        match &mut node.op {
+            Op::Reshape(reshape) => reshape.shape.iter_mut().for_each(|extent| open(extent, "N")),
+            Op::Slice(slice) => slice.axes.iter_mut().for_each(|axis| open(&mut axis.len, "N")),
+            _ => {}
+        }
+    }
+    // Specialising infers every type again.
+    graph.specialise(&Bindings::new()).ok()
+}
+
+#[test]
+fn simplifying_holds_for_every_value_of_an_open_extent() {
+    let mut compared = 0;
+    for seed in seeds(60) {
+        println!("seed {seed}");
+        let fixed = random_graph(seed);
+        let shape = fixed.ty(fixed.inputs[0]).extents();
+        let len = shape[seed as usize % shape.len()];
+        let Some(open) = with_open_extent(&fixed, len) else { continue };
+        let simplified = simplify(open.clone(), &Options::default()).unwrap();
+        // The convolution that stands for a transposed one refuses an image with no pixels.
+        let may_be_empty = !open.nodes.iter().any(|node| matches!(node.op, Op::ConvTranspose(_)));
+        for [n, m] in [[len, len], [len, 1], [1, len], [len + 1; 2]].into_iter().chain(may_be_empty.then_some([0; 2])) {
+            let bindings = [("N".into(), n), ("M".into(), m)].into();
+            // Weights, or a reshape's other extents, may allow only `len`.
+            let Ok(graph) = open.specialise(&bindings) else { continue };
+            let inputs = random_inputs(&graph);
+            let Ok(expected) = rtvm_ops::run_graph(&graph, &inputs) else { continue };
+            let program = lower(&simplified.specialise(&bindings).unwrap(), &CPU, &Options::default()).unwrap();
+            let error = difference(&execute(&program, &inputs), &expected);
+            assert!(error < 1e-4, "an error of {error} with {bindings:?} in\n{open}\n{simplified}");
+            compared += 1;
+        }
+    }
+    assert!(compared > 0, "no graph could be opened");
 }
 
 #[test]

@@ -242,6 +242,25 @@ fn a_factor_goes_into_weights_only_if_it_varies_by_channel_alone() {
 }
 
 #[test]
+fn a_factor_stays_out_of_weights_that_it_would_flush_to_zero() {
+    let scaled = |weights, factor| {
+        operators(&format!(
+            "input %x: f32[4,2]; const %large: f32[] = [1e30]; const %w: f32[2,1] = {weights}; const %s: f32[] = [{factor}]
+             %a = mul(%x, %large); %p = matmul(%a, %w); %y = mul(%p, %s)"
+        ))
+    };
+    assert_eq!(scaled("[1e-25, 2e-25]", "1e-22"), "mul matmul mul");
+    // Trained models have some vanishing weights, and factors of zero.
+    assert_eq!(scaled("[1e-25, 1]", "1e-22"), "mul matmul");
+    assert_eq!(scaled("[1e-25, 1]", "0"), "mul matmul");
+}
+
+#[test]
+fn a_step_stays_behind_the_reshape_of_an_empty_tensor() {
+    stays("input %x: f32[0,2,3]; input %b: f32[3,1]; %n = neg(%x); %r = reshape(%n) {shape=[0,3,2]}; %y = add(%r, %b)");
+}
+
+#[test]
 fn addends_merge_with_their_whole_shape() {
     let after = simplified(&format!(
         "{CONV}; weights %b: f32[4,1]; weights %full: f32[4,4]; %a = add(%c, %b); %y = add(%a, %full)"

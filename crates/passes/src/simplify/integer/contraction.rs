@@ -3,6 +3,7 @@
 use rtvm_ir::{BinaryOp, DType, Dim, Node, Op, Result, Tensor, ValueId};
 
 use super::Coded;
+use crate::constants::{evaluate, is_all};
 use crate::rewrite::Rewriter;
 use crate::simplify::conv_transpose;
 
@@ -74,9 +75,9 @@ fn weights(new: &Rewriter, node: &Node, rank: usize) -> Option<(Tensor, Tensor)>
 }
 
 fn centred(codes: &Tensor, zero: &Tensor) -> Option<Tensor> {
-    if codes.dtype() == DType::I8 && zero.bytes().iter().all(|&byte| byte == 0) {
+    if codes.dtype() == DType::I8 && is_all(zero, 0.0) {
         return Some(codes.clone());
     }
     let [codes, zero] = [codes, zero].map(|operand| rtvm_ops::cast(operand, DType::I16));
-    rtvm_ops::evaluate(&BinaryOp::Sub.into(), &[&codes, &zero]).ok()?.pop()
+    evaluate(&BinaryOp::Sub.into(), &[&codes, &zero])
 }

@@ -2,6 +2,7 @@
 
 use rtvm_ir::{BinaryOp, DType, Node, Op, Result, Tensor, ValueId};
 
+use crate::constants::{self, is_all};
 use crate::rewrite::{Rewriter, inherit};
 
 /// In steps of the result. Beyond this, the rounding of the addend itself would be a visible part of a step.
@@ -56,18 +57,13 @@ impl Linear {
         a.apply(Add, &b.addend)
     }
 
-    /// The form of `self op constant`, unless its constants would grow.
+    /// The form of `self op constant`, unless its constants cannot be [merged](constants::merge).
     pub fn apply(mut self, op: BinaryOp, constant: &Tensor) -> Option<Self> {
         let constant = rtvm_ops::cast(constant, DType::F64);
-        let combine = |own: &Tensor| {
-            let elements = Op::Binary(op).infer(&[&own.ty(), &constant.ty()]).ok()?[0].elements().extent();
-            let is_small = elements <= own.len().max(constant.len());
-            is_small.then(|| rtvm_ops::evaluate(&op.into(), &[own, &constant]).ok()?.pop())?
-        };
-        self.addend = combine(&self.addend)?;
+        self.addend = constants::merge(op, &self.addend, &constant)?;
         if matches!(op, BinaryOp::Mul | BinaryOp::Div) {
             for (_, factor) in &mut self.terms {
-                *factor = combine(factor)?;
+                *factor = constants::merge(op, factor, &constant)?;
             }
         }
         Some(self)
@@ -115,8 +111,4 @@ impl Linear {
 /// Whether the constant leaves the value's shape as it is.
 fn fits(new: &Rewriter, value: ValueId, constant: &Tensor) -> bool {
     rtvm_ir::broadcast_shapes(new.shape(value), &constant.ty().shape).is_ok_and(|shape| shape == new.shape(value))
-}
-
-fn is_all(constant: &Tensor, number: f64) -> bool {
-    constant.as_slice::<f64>().iter().all(|&own| own == number)
 }

@@ -9,12 +9,15 @@ use rtvm_ir::{
 use super::{Coded, contraction, is_ordinary_scale, is_quantised};
 use crate::rewrite::{Rewriter, rewrite};
 
+/// Quantising moves ahead of so many nodes in a row at most, which bounds the recursion.
+const MOST_MOVES: usize = 64;
+
 pub(crate) fn run(graph: &Graph) -> Result<Graph> {
     if !is_quantised(graph) {
         return Ok(graph.clone());
     }
     rewrite(graph, |new, node| match &node.op {
-        Op::Quantize => quantise(new, node, node.inputs[0]).map(Some),
+        Op::Quantize => quantise(new, node, node.inputs[0], MOST_MOVES).map(Some),
         Op::Conv(_) | Op::ConvTranspose(_) | Op::MatMul(_) if node.inputs.len() == 2 => {
             contraction::in_integers(new, node, &graph.ty(node.output()).shape)
         }
@@ -52,7 +55,7 @@ pub(crate) fn is_nearest(resize: &Resize) -> bool {
 }
 
 /// `x` as the Quantize `node` would code it.
-fn quantise(new: &mut Rewriter, node: &Node, x: ValueId) -> Result<ValueId> {
+fn quantise(new: &mut Rewriter, node: &Node, x: ValueId, moves_left: usize) -> Result<ValueId> {
     let parameters = [node.inputs[1], node.inputs[2]];
     if let Some(coded) = Coded::behind(new, x).filter(|coded| coded.agrees(new, parameters)) {
         new.credit(coded.codes, node);
@@ -65,13 +68,13 @@ fn quantise(new: &mut Rewriter, node: &Node, x: ValueId) -> Result<ValueId> {
     // A maximum would pass on a NaN, which has lost that power once it is a code. Ahead of a slice there is more to do.
     let moves = |mover: &&Node| !moved_operands(mover).is_empty() && !matches!(mover.op, Op::Pool(_) | Op::Slice(_));
     let mover = new.producer(coded.map_or(x, |coded| coded.codes)).filter(moves);
-    if let Some(mut mover) = mover.filter(|_| is_monotone && new.is_used_once(x)).cloned() {
+    if let Some(mut mover) = mover.filter(|_| moves_left > 0 && is_monotone && new.is_used_once(x)).cloned() {
         for at in 0..moved_operands(&mover).len() {
             let mut part = mover.inputs[at];
             if let Some(Coded { scale, zero, .. }) = coded {
                 part = new.add(node, Op::Dequantize, &[part, scale, zero])?;
             }
-            mover.inputs[at] = quantise(new, node, part)?;
+            mover.inputs[at] = quantise(new, node, part, moves_left - 1)?;
         }
         return Ok(new.push(mover)?[0]);
     }

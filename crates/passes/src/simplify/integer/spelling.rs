@@ -8,6 +8,7 @@ use rtvm_ir::{BinaryOp, Cast, DType, Graph, Node, Op, Result, Tensor, UnaryOp, V
 
 use super::linear::Linear;
 use super::{is_ordinary_scale, is_quantised};
+use crate::constants::{evaluate, is_all};
 use crate::rewrite::{Rewriter, inherit, rewrite};
 use crate::simplify::dead_code;
 
@@ -61,7 +62,7 @@ fn to_float(new: &mut Rewriter, node: &Node, x: ValueId) -> Result<ValueId> {
 
 /// `x op zero`, in floats.
 fn shift(new: &mut Rewriter, node: &Node, op: BinaryOp, x: ValueId, zero: ValueId) -> Result<ValueId> {
-    if new.graph.constant(zero).is_some_and(|zero| zero.bytes().iter().all(|&byte| byte == 0)) {
+    if new.graph.constant(zero).is_some_and(|zero| is_all(zero, 0.0)) {
         return Ok(x);
     }
     let zero = to_float(new, node, zero)?;
@@ -130,12 +131,11 @@ impl Requantisation {
         let zero = new.graph.constant(node.inputs[2])?;
         let [least, most] = zero.dtype().limits()?.map(f64::from);
         let (mut x, mut bounds, mut clamps) = (node.inputs[0], Vec::new(), Vec::new());
-        while let Some((clamp, op, operand, bound)) = clamp(new, x) {
-            let bound = rtvm_ops::evaluate(&rtvm_ir::Expand { shape: common_shape(scale, zero)? }.into(), &[&bound]);
-            let code = rtvm_ops::evaluate(&Op::Quantize, &[&bound.ok()?.pop()?, scale, zero]).ok()?.pop()?;
+        while let Some(Clamp { node: clamp, op, operand, bound }) = clamp(new, x) {
+            let code = evaluate(&Op::Quantize, &[&bound, scale, zero])?;
             // The cast saturates, so it does the work of a bound at the end of the type, and of no other.
             let end = if op == BinaryOp::Max { least } else { most };
-            if code.to_f64_vec().iter().any(|&code| code != end) {
+            if !is_all(&code, end) {
                 bounds.push((op, rtvm_ops::cast(&code, DType::F32)));
             }
             clamps.push(clamp);
@@ -153,20 +153,26 @@ impl Requantisation {
     }
 }
 
-/// The shape that the two parameters broadcast to.
-fn common_shape(scale: &Tensor, zero: &Tensor) -> Option<Vec<rtvm_ir::Dim>> {
-    rtvm_ir::broadcast_shapes(&scale.ty().shape, &zero.ty().shape).ok()
+/// A Relu, or a Max or a Min with a number.
+struct Clamp<'a> {
+    node: &'a Node,
+    op: BinaryOp,
+    operand: ValueId,
+    bound: Tensor,
 }
 
-/// The Relu, or the Max or Min with a number, that gives `x` to one reader: the node, its kind, its operand and its bound.
-fn clamp(new: &Rewriter, x: ValueId) -> Option<(&Node, BinaryOp, ValueId, Tensor)> {
+/// The clamp that gives `x`, if that has one reader.
+fn clamp(new: &Rewriter, x: ValueId) -> Option<Clamp<'_>> {
     let node = new.producer(x).filter(|_| new.is_used_once(x))?;
     match node.op {
-        Op::Unary(UnaryOp::Relu) => Some((node, BinaryOp::Max, node.inputs[0], Tensor::scalar(0f32))),
+        Op::Unary(UnaryOp::Relu) => {
+            Some(Clamp { node, op: BinaryOp::Max, operand: node.inputs[0], bound: Tensor::scalar(0f32) })
+        }
         Op::Binary(op @ (BinaryOp::Max | BinaryOp::Min)) => {
             let (operand, bound) = new.split_constant(node)?;
             let is_number = matches!(bound.as_slice::<f32>(), [bound] if !bound.is_nan());
-            (is_number && new.shape(operand) == new.shape(x)).then(|| (node, op, operand, bound.reshaped([])))
+            let suits = is_number && new.shape(operand) == new.shape(x);
+            suits.then(|| Clamp { node, op, operand, bound: bound.reshaped([]) })
         }
         _ => None,
     }
