@@ -133,6 +133,7 @@ fn zip<T: Number, R: Element>(a: &Tensor, b: &Tensor, shape: &[usize], function:
         x => expand(&x, shape),
     });
     let results = match (a.as_slice(), b.as_slice()) {
+        (&[a], &[b]) => vec![function(a, b); len],
         (a, &[b]) => a.iter().map(|&a| function(a, b)).collect(),
         (&[a], b) => b.iter().map(|&b| function(a, b)).collect(),
         (a, b) => a.iter().zip(b).map(|(&a, &b)| function(a, b)).collect(),

@@ -108,6 +108,21 @@ fn padding_with_code_zero_is_not_a_convolutions_own() {
 }
 
 #[test]
+fn one_number_meets_parameters_for_each_channel() {
+    let body = "input %x: f32[4,8]
+        const %zeros: u8[4,1] = [10, 20, 30, 40]
+        weights %scales: f32[4,1]
+        const %code: i8[] = [7]
+        %filled = expand(%code) {shape=[4,8]}
+        %real = dequantize(%filled, %scales, %wz)
+        %a = add(%x, %real)
+        %r = relu(%a)
+        %y = quantize(%r, %s, %zeros)
+        output y = %y";
+    compiled(&quantised("u8 0", body));
+}
+
+#[test]
 fn addends_that_are_there_for_their_rounding_do_not_fold_into_a_quantisation() {
     let body = "input %x: f32[64]
         const %three: f32[] = [3]
