@@ -15,8 +15,10 @@ mod rewrite;
 mod simplify;
 
 pub use backend::{Backend, Device};
-pub use calibrate::int8::{Quantisation, QuantiseOptions, Ranges, Runner, quantise};
-pub use calibrate::{Calibration, Evaluator, LayerMeasure, calibrate, reference_evaluator};
+pub use calibrate::Runner;
+pub use calibrate::int8::{Quantisation, QuantiseOptions, Ranges, quantise};
+pub use calibrate::rounding::{Calibration, calibrate};
+pub use calibrate::search::LayerMeasure;
 pub use error::{Error, Result};
 pub use float_layers::{float_layers, rounds_to_codes};
 pub use lower::{lower, lower_with};

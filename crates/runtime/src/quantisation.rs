@@ -3,7 +3,7 @@
 use rtvm_ir::{Graph, Node, Precision, Tensor};
 use rtvm_passes::{Quantisation, QuantiseOptions};
 
-use crate::{Error, Metadata, Model, Options, Result, shapes};
+use crate::{Error, Model, Options, Result, shapes};
 
 impl Model {
     /// The graph in int8, the options to compile it with, and a report. Each sample has the inputs in the graph's
@@ -25,16 +25,10 @@ impl Model {
                 return Err(blame(format!("input '{name}' holds NaN or infinity; supply typical, finite inputs")));
             }
         }
-        let run = |graph: Graph, samples: &[Vec<Tensor>], visit: &mut dyn FnMut(Vec<Tensor>)| -> Result<()> {
-            // No tuned schedules, so that the same samples give the same scales before and after tuning.
-            let options = Options { threads: self.options().threads, ..Options::default() };
-            let model = Model::new(graph, Metadata::new(), options, Vec::new())?;
-            samples.iter().try_for_each(|inputs| model.prepare_on(inputs)?.run(inputs).map(&mut *visit))
-        };
         let mut options = self.options().clone();
         let (graph, report) =
             rtvm_passes::quantise(self.graph(), &options.passes, samples, settings, &mut |graph, samples, visit| {
-                run(graph, samples, visit).map_err(|error| error.to_string())
+                self.run_on_cpu(graph, samples, visit).map_err(|error| error.to_string())
             })?;
         options.passes.precision = Precision::Int8;
         options.passes.keep_fp32.clone_from(&report.keep_fp32);

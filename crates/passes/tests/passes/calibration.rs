@@ -1,8 +1,8 @@
 use itertools::Itertools;
 use rtvm_ir::{Graph, Precision};
-use rtvm_passes::{Calibration, Options, calibrate, lower, reference_evaluator};
+use rtvm_passes::{Calibration, Options, calibrate, lower};
 
-use crate::support::{CPU, GPU, Kernels, error, execute, graph, inputs};
+use crate::support::{CPU, GPU, Kernels, by_reference, error, execute, graph, inputs};
 
 /// Eight layers `%v1` to `%v8`; the lines of `fifth` make `%v5` from `%v4`.
 fn network(fifth: &str) -> Graph {
@@ -17,7 +17,7 @@ const ORDINARY: &str = "weights %w5: f32[4,4]; %v5 = matmul(%v4, %w5)";
 
 fn calibrated(graph: &Graph, backend: &Kernels, precision: Precision, max_error: f64) -> Calibration {
     let options = Options { precision, ..Options::default() };
-    let found = calibrate(graph, backend, &options, &[inputs(graph)], max_error, &mut reference_evaluator).unwrap();
+    let found = calibrate(graph, backend, &options, &[inputs(graph)], max_error, &mut by_reference).unwrap();
     assert!(found.error_after <= max_error, "{found:?}");
     found
 }
@@ -78,9 +78,7 @@ fn no_error_at_all_keeps_every_layer() {
 fn bad_requests_are_refused() {
     let graph = network(ORDINARY);
     let refusal = |samples: &[_], max_error| {
-        calibrate(&graph, &GPU, &Options::default(), samples, max_error, &mut reference_evaluator)
-            .unwrap_err()
-            .to_string()
+        calibrate(&graph, &GPU, &Options::default(), samples, max_error, &mut by_reference).unwrap_err().to_string()
     };
     assert!(refusal(&[], 0.1).contains("no sample inputs"));
     assert!(refusal(&[inputs(&graph)], f64::NAN).contains("found NaN"));

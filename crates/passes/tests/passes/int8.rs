@@ -8,7 +8,7 @@ use rtvm_passes::{
     rounds_to_codes, simplify,
 };
 
-use crate::support::{CPU, execute, graph, inputs, steps};
+use crate::support::{CPU, by_reference, execute, graph, inputs, steps};
 
 /// `y = quantize(x)` and `y = dequantize(x)` take the parameters `%s` and `%z`; `weights %q` has the scales `%ws`.
 fn quantised(zero: &str, body: &str) -> Graph {
@@ -214,10 +214,7 @@ fn samples(graph: &Graph, count: u64, shaped: impl Fn(usize, f32) -> f32) -> Vec
 }
 
 fn in_int8(graph: &Graph, samples: &[Vec<Tensor>], settings: QuantiseOptions) -> (Graph, Quantisation) {
-    let run = &mut |graph: Graph, samples: &[Vec<Tensor>], visit: &mut dyn FnMut(Vec<Tensor>)| {
-        samples.iter().try_for_each(|inputs| run_graph(&graph, inputs).map(&mut *visit)).map_err(|e| e.to_string())
-    };
-    quantise(graph, &Options::default(), samples, settings, run).unwrap()
+    quantise(graph, &Options::default(), samples, settings, &mut by_reference).unwrap()
 }
 
 #[test]

@@ -97,6 +97,11 @@ pub fn inputs(graph: &Graph) -> Vec<Tensor> {
     graph.inputs.iter().map(|&x| random(graph.ty(x).dtype, &shape(graph.ty(x)), x.0 as u64)).collect()
 }
 
+/// A [`rtvm_passes::Runner`].
+pub fn by_reference(graph: Graph, samples: &[Vec<Tensor>], visit: &mut dyn FnMut(Vec<Tensor>)) -> Result<(), String> {
+    samples.iter().try_for_each(|inputs| run_graph(&graph, inputs).map(&mut *visit)).map_err(|error| error.to_string())
+}
+
 /// The largest error of any output on the seeded inputs.
 pub fn error(graph: &Graph, actual: &[Tensor]) -> f64 {
     let expected = run_graph(graph, &inputs(graph)).unwrap();

@@ -1,31 +1,24 @@
 //! Quantises a float graph to eight bits, on sample inputs.
 //!
-//! It writes the Quantize and Dequantize nodes that a quantised model would have, and [`simplify`] does the rest.
+//! It writes the Quantize and Dequantize nodes that a quantised model would have, and [`simplify`](crate::simplify()) does the rest.
 
+mod quantiser;
 mod ranges;
 mod sites;
 
-use std::collections::{BTreeMap, HashMap};
-
 use itertools::Itertools;
-use rtvm_ir::{BinaryOp, Graph, Node, Op, Precision, Reduce, ReduceOp, Tensor, ValueId};
+use rtvm_ir::{Graph, Precision};
 use serde::{Deserialize, Serialize};
 
+use self::quantiser::Quantiser;
 pub use self::ranges::Ranges;
-use self::ranges::{Histogram, parameters};
-use self::sites::{Layer, Sites};
-use super::{LayerMeasure, check_max_error, explain, search};
-use crate::rewrite::{Rewriter, rewrite};
-use crate::{Error, KeptLayer, Options, Result, simplify};
+use self::sites::Layer;
+use super::search::{LayerMeasure, check_max_error, search};
+use super::{Runner, Sample, Trials};
+use crate::{Error, KeptLayer, Options, Result};
 
 /// One sample in this many is held out.
 const HELD_OUT: usize = 5;
-
-/// Runs a simplified graph on each sample, and shows its outputs to the last argument.
-pub type Runner<'a> = dyn FnMut(Graph, &[Sample], &mut dyn FnMut(Vec<Tensor>)) -> Result<(), String> + 'a;
-
-/// A graph's inputs, in order.
-type Sample = Vec<Tensor>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct QuantiseOptions {
@@ -73,173 +66,27 @@ pub fn quantise(
     let [fitted, held_out] = [false, true].map(|side| {
         (0..samples.len()).filter(|&index| is_held_out(index) == side).map(|index| samples[index].clone()).collect_vec()
     });
-    let mut run = |graph: Graph, samples: &[Sample], visit: &mut dyn FnMut(Vec<Tensor>)| {
-        runner(graph, samples, visit).map_err(Error::Calibration)
-    };
 
-    let mut quantiser = Quantiser { graph, options, layers, ranges: BTreeMap::new(), corrections: HashMap::new() };
-    let expected = quantiser.observe(&fitted, settings.ranges, &mut run)?;
-    let measures = quantiser.correct_biases(&fitted, &mut run)?;
-    let mut error_keeping = |kept: &[&LayerMeasure]| error(quantiser.build(kept)?, &fitted, &expected, &mut run);
+    let mut trials = Trials { runner, samples: &fitted };
+    let mut quantiser = Quantiser::new(graph, options, layers);
+    let expected = quantiser.observe(settings.ranges, &mut trials)?;
+    let measures = quantiser.correct_biases(&mut trials)?;
+    let mut error_keeping = |kept: &[&LayerMeasure]| trials.error(quantiser.build(kept)?, &expected);
     let (needed, calibration_error) = match (error_keeping(&[])?, settings.max_error) {
         (error, Some(allowed)) if error > allowed => search(&measures, allowed, error_keeping)?,
         (error, _) => (Vec::new(), error),
     };
 
-    let quantised = quantiser.build(&needed.iter().map(|&(layer, _)| layer).collect_vec())?;
-    let mut expected = Vec::new();
-    run(graph.clone(), &held_out, &mut |outputs| expected.push(outputs))?;
+    let quantised = quantiser.build(&needed.iter().map(|needed| needed.layer).collect_vec())?;
+    trials.samples = &held_out;
+    let expected = trials.outputs(graph.clone())?;
     let report = Quantisation {
         layers: measures.len(),
-        keep_fp32: needed.into_iter().map(|(layer, without)| explain(layer, without, Precision::Int8)).collect(),
+        keep_fp32: needed.iter().map(|needed| needed.explain(Precision::Int8)).collect(),
         calibration_samples: fitted.len(),
         calibration_error,
         held_out_samples: held_out.len(),
-        held_out_error: error(quantised.clone(), &held_out, &expected, &mut run)?,
+        held_out_error: trials.error(quantised.clone(), &expected)?,
     };
     Ok((quantised, report))
-}
-
-type Run<'a> = dyn FnMut(Graph, &[Sample], &mut dyn FnMut(Vec<Tensor>)) -> Result<()> + 'a;
-
-fn error(graph: Graph, samples: &[Sample], expected: &[Vec<Tensor>], run: &mut Run) -> Result<f64> {
-    let (mut expected, mut worst) = (expected.iter().flatten(), 0f64);
-    run(graph, samples, &mut |outputs| {
-        let errors = outputs.iter().zip(&mut expected).map(|(ours, theirs)| rtvm_ops::relative_error(ours, theirs));
-        worst = errors.fold(worst, f64::max);
-    })?;
-    Ok(worst)
-}
-
-struct Quantiser<'a> {
-    graph: &'a Graph,
-    options: &'a Options,
-    layers: Vec<Layer<'a>>,
-    ranges: BTreeMap<ValueId, [f64; 2]>,
-    /// By a layer's result, what cancels the mean of its error in each channel.
-    corrections: HashMap<ValueId, Tensor>,
-}
-
-impl Quantiser<'_> {
-    /// Finds the ranges, and gives the float model's outputs.
-    fn observe(&mut self, samples: &[Sample], method: Ranges, run: &mut Run) -> Result<Vec<Vec<Tensor>>> {
-        let values = Sites::of(self.graph, &self.layers.iter().collect_vec()).classes.into_keys().collect_vec();
-        let mut probe = self.graph.clone();
-        values.iter().for_each(|&value| probe.add_output(format!("rtvm.range.{}", value.0), value));
-        let (mut histograms, mut expected) = (values.iter().map(|_| Histogram::new()).collect_vec(), Vec::new());
-        run(probe, samples, &mut |mut outputs| {
-            let observed = outputs.split_off(self.graph.outputs.len());
-            histograms.iter_mut().zip(observed).for_each(|(histogram, tensor)| histogram.add(tensor.as_slice()));
-            expected.push(outputs);
-        })?;
-        for (value, histogram) in values.into_iter().zip(histograms) {
-            let name = &self.graph.value(value).name;
-            let refusal =
-                || format!("'{name}' is NaN or infinite on a sample; supply inputs that the model is meant for");
-            self.ranges.insert(value, histogram.range(method).ok_or_else(|| Error::Calibration(refusal()))?);
-        }
-        Ok(expected)
-    }
-
-    /// Runs each layer in integers beside itself, on the float model's data. Gives each one's own error.
-    fn correct_biases(&mut self, samples: &[Sample], run: &mut Run) -> Result<Vec<LayerMeasure>> {
-        let (layers, mut measured) = (self.layers.iter().collect_vec(), Vec::new());
-        let sites = Sites::of(self.graph, &layers);
-        let mut probe = rewrite(self.graph, |new, node| {
-            let Some(layer) = layers.iter().find(|layer| layer.node.outputs == node.outputs) else { return Ok(None) };
-            let exact = new.push(node.clone())?[0];
-            let data = self.through_codes(new, node, node.inputs[0], layer.node.inputs[0], &sites)?;
-            let rounded = with_coded_weights(new, node, layer, data)?;
-            let difference = new.add(node, BinaryOp::Sub, &[exact, rounded])?;
-            let axes = (0..new.shape(exact).len()).filter(|&axis| axis != layer.channel_axis).collect_vec();
-            let mean = Reduce { op: ReduceOp::Mean, axes, keep_dims: false };
-            measured.push(new.add(node, mean.clone(), &[difference])?);
-            for x in [difference, exact] {
-                let squares = new.add(node, BinaryOp::Mul, &[x, x])?;
-                measured.push(new.add(node, mean.clone(), &[squares])?);
-            }
-            Ok(Some(exact))
-        })?;
-        probe.outputs.clear();
-        measured.iter().for_each(|&value| probe.add_output(value.0.to_string(), value));
-        let mut means = layers.iter().flat_map(|layer| vec![vec![0f64; layer.scales.len()]; 3]).collect_vec();
-        run(simplify(probe, self.options)?, samples, &mut |outputs| {
-            for (means, output) in means.iter_mut().zip(outputs) {
-                // A sample with no rows has no mean.
-                let known = means.iter_mut().zip(output.to_f64_vec()).filter(|(_, own)| own.is_finite());
-                known.for_each(|(mean, own)| *mean += own / samples.len() as f64);
-            }
-        })?;
-
-        let mut measures = Vec::new();
-        for (layer, [bias, noise, signal]) in self.layers.iter().zip(means.as_chunks::<3>().0) {
-            let mut shape = vec![1; self.graph.ty(layer.node.output()).rank() - layer.channel_axis];
-            shape[0] = bias.len();
-            let correction = Tensor::from_vec(shape, bias.iter().map(|&bias| bias as f32).collect());
-            self.corrections.insert(layer.node.output(), correction);
-            let [noise, signal] = [noise, signal].map(|squares| squares.iter().sum::<f64>());
-            let [low, high] = self.ranges[&layer.node.inputs[0]];
-            let error = (noise / signal.max(f64::MIN_POSITIVE)).sqrt();
-            measures.push(LayerMeasure { node: layer.name.to_owned(), largest: high.max(-low), error });
-        }
-        // One ONNX node can be several layers, which are kept together.
-        Ok(measures.into_iter().unique_by(|measure| measure.node.clone()).collect())
-    }
-
-    /// The graph with all layers but the kept ones in integers.
-    fn build(&self, kept: &[&LayerMeasure]) -> Result<Graph> {
-        let (float, layers): (Vec<_>, Vec<_>) =
-            self.layers.iter().partition(|layer| kept.iter().any(|kept| kept.node == layer.name));
-        let (sites, mut coded) = (Sites::of(self.graph, &layers), HashMap::new());
-        let quantised = rewrite(self.graph, |new, node| {
-            let is_this = |layer: &&&Layer| layer.node.outputs == node.outputs;
-            if float.iter().any(|layer| is_this(&layer)) {
-                return Ok(None);
-            }
-            let (layer, old) =
-                (layers.iter().find(is_this), self.graph.producer(node.output()).expect("it is a result"));
-            for (at, &value) in old.inputs.iter().enumerate() {
-                if sites.stored.contains(&value) || (at == 0 && layer.is_some()) {
-                    node.inputs[at] = match coded.get(&value) {
-                        Some(&known) => known,
-                        None => self.through_codes(new, node, node.inputs[at], value, &sites)?,
-                    };
-                    coded.insert(value, node.inputs[at]);
-                }
-            }
-            let Some(layer) = layer else { return Ok(None) };
-            let result = with_coded_weights(new, node, layer, node.inputs[0])?;
-            let correction = new.graph.add_constant(&node.name, self.corrections[&node.output()].clone());
-            new.add(node, BinaryOp::Add, &[result, correction]).map(Some)
-        })?;
-        simplify(quantised, self.options)
-    }
-
-    /// `x`, which is the float graph's `value`, quantised and dequantised again.
-    fn through_codes(
-        &self,
-        new: &mut Rewriter,
-        reader: &Node,
-        x: ValueId,
-        value: ValueId,
-        sites: &Sites,
-    ) -> rtvm_ir::Result<ValueId> {
-        let class = sites.classes.iter().filter(|(_, class)| **class == sites.classes[&value]);
-        let widest = |[low, high]: [f64; 2], [least, most]: [f64; 2]| [low.min(least), high.max(most)];
-        let (scale, zero) = parameters(class.map(|(member, _)| self.ranges[member]).fold([0.0; 2], widest));
-        let [scale, zero] =
-            [Tensor::scalar(scale), Tensor::scalar(zero)].map(|x| new.graph.add_constant(&reader.name, x));
-        // Quantising is the end of the work of the value's producer.
-        let producer = self.graph.producer(value).unwrap_or(reader);
-        let codes = new.add(producer, Op::Quantize, &[x, scale, zero])?;
-        new.add(reader, Op::Dequantize, &[codes, scale, zero])
-    }
-}
-
-fn with_coded_weights(new: &mut Rewriter, node: &Node, layer: &Layer, data: ValueId) -> rtvm_ir::Result<ValueId> {
-    let name = new.graph.value(node.inputs[1]).name.clone();
-    let operands = [layer.codes.clone(), layer.scales.clone(), Tensor::scalar(0i8)];
-    let operands = operands.map(|operand| new.graph.add_constant(&name, operand));
-    let weights = new.add(node, Op::Dequantize, &operands)?;
-    Ok(new.push(Node { inputs: vec![data, weights], ..node.clone() })?[0])
 }
