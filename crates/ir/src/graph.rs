@@ -75,6 +75,11 @@ impl Graph {
         self.value(id).constant.as_ref()
     }
 
+    /// In a task, each value is named by its number. This is the name of the next.
+    pub fn next_name(&self) -> String {
+        self.values.len().to_string()
+    }
+
     pub fn add_input(&mut self, name: impl Into<String>, ty: TensorType) -> ValueId {
         let id = self.push(Value { name: name.into(), ty, constant: None, contents: None });
         self.inputs.push(id);

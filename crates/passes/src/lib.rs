@@ -5,6 +5,8 @@
 
 mod backend;
 mod calibrate;
+mod channel_axes;
+mod classes;
 mod constants;
 mod error;
 mod float_layers;
@@ -21,7 +23,7 @@ pub use calibrate::rounding::{Calibration, calibrate};
 pub use calibrate::search::LayerMeasure;
 pub use error::{Error, Result};
 pub use float_layers::{float_layers, rounds_to_codes};
-pub use lower::{lower, lower_with};
+pub use lower::lower;
 pub use options::{KeptLayer, Observer, Options, pass_names};
 pub use program::{Fallback, Partition, Port, Program, Step, TensorId, TensorInfo, TensorKind, Work};
 pub use simplify::{simplify, simplify_with};

@@ -1,6 +1,6 @@
 //! Rewrites a graph in one sweep, by copying it node by node.
 
-use rtvm_ir::{DType, Dim, Graph, Node, Op, Reshape, Result, Tensor, ValueId};
+use rtvm_ir::{DType, Dim, Graph, Node, Op, Reshape, Result, SliceAxis, Tensor, ValueId};
 
 use crate::constants;
 
@@ -30,10 +30,7 @@ pub(crate) fn rewrite_only<'a>(
     nodes: impl IntoIterator<Item = &'a Node>,
     mut visit: impl FnMut(&mut Rewriter, &mut Node) -> Result<Option<ValueId>>,
 ) -> Result<Graph> {
-    let mut copier = Copier { old, uses: vec![0; old.values.len()], copies: vec![None; old.values.len()] };
-    for used in old.nodes.iter().flat_map(|node| &node.inputs).chain(old.outputs.iter().map(|output| &output.value)) {
-        copier.uses[used.0] += 1;
-    }
+    let mut copier = Copier { old, uses: count_uses(old), copies: vec![None; old.values.len()] };
     let mut new = Rewriter::default();
     for &input in &old.inputs {
         let copy = new.graph.add_input(&old.value(input).name, old.ty(input).clone());
@@ -58,6 +55,14 @@ pub(crate) fn rewrite_only<'a>(
         new.graph.add_output(&output.name, copy);
     }
     Ok(new.graph)
+}
+
+/// For each value, how many operands and outputs it is.
+pub(crate) fn count_uses(graph: &Graph) -> Vec<usize> {
+    let mut uses = vec![0; graph.values.len()];
+    let operands = graph.nodes.iter().flat_map(|node| &node.inputs);
+    operands.chain(graph.outputs.iter().map(|output| &output.value)).for_each(|value| uses[value.0] += 1);
+    uses
 }
 
 struct Copier<'a> {
@@ -101,6 +106,11 @@ impl Rewriter {
 
     pub fn shape(&self, value: ValueId) -> &[Dim] {
         &self.graph.ty(value).shape
+    }
+
+    /// The axes of a Slice that takes all of the value.
+    pub fn whole_axes(&self, value: ValueId) -> Vec<SliceAxis> {
+        self.shape(value).iter().map(SliceAxis::whole).collect()
     }
 
     /// The one element of a constant.

@@ -30,22 +30,7 @@ pub(super) fn run(plan: &mut Plan) {
         is_anchor(index) || sizes[root] <= MOST_NODES
     });
 
-    // Each node belongs to the latest anchor of its region that it depends on: by then the other operands are ready.
-    let writers = plan.writers();
-    let mut owners: Vec<Option<usize>> = Vec::with_capacity(regions.len());
-    for (index, group) in plan.groups.iter().enumerate() {
-        let producers = plan.last(group).inputs.iter().filter_map(|input| writers[input.0]);
-        let inherited = producers.filter(|&producer| regions[producer] == regions[index]).filter_map(|p| owners[p]);
-        owners.push(if is_anchor(index) { Some(index) } else { inherited.max() });
-    }
-    // But dequantising goes with its reader, so that what passes between two anchors is the codes.
-    for index in (0..owners.len()).rev().filter(|&index| dequantises[index]) {
-        if let [reader] = plan.readers[plan.last(&plan.groups[index]).output().0][..]
-            && let Some(reader) = index_of[reader].filter(|&reader| regions[reader] == regions[index])
-        {
-            owners[index] = owners[reader];
-        }
-    }
+    let owners = owners(plan, &index_of, &regions, &dequantises);
     let roots = gather(plan, &index_of, |index, root| {
         regions[index] == regions[root] && (owners[index].is_none() || owners[index] == owners[root])
     });
@@ -57,6 +42,27 @@ pub(super) fn run(plan: &mut Plan) {
     }
     let groups = plan.groups.drain(..).zip(members).map(|(group, nodes)| Group { nodes, ..group });
     plan.groups = groups.filter(|group| !group.nodes.is_empty()).collect();
+}
+
+/// For each node, the anchor that it belongs to: the latest of its region that it depends on, since by then the other
+/// operands are ready.
+fn owners(plan: &Plan, index_of: &[Option<usize>], regions: &[usize], dequantises: &[bool]) -> Vec<Option<usize>> {
+    let writers = plan.writers();
+    let mut owners: Vec<Option<usize>> = Vec::with_capacity(regions.len());
+    for (index, group) in plan.groups.iter().enumerate() {
+        let producers = plan.last(group).inputs.iter().filter_map(|input| writers[input.0]);
+        let inherited = producers.filter(|&producer| regions[producer] == regions[index]).filter_map(|p| owners[p]);
+        owners.push(if plan.anchor(group).is_some() { Some(index) } else { inherited.max() });
+    }
+    // But dequantising goes with its reader, so that what passes between two anchors is the codes.
+    for index in (0..owners.len()).rev().filter(|&index| dequantises[index]) {
+        if let [reader] = plan.readers[plan.last(&plan.groups[index]).output().0][..]
+            && let Some(reader) = index_of[reader].filter(|&reader| regions[reader] == regions[index])
+        {
+            owners[index] = owners[reader];
+        }
+    }
+    owners
 }
 
 /// For each group of one node, whether it casts 8-bit codes to floats, or shifts or scales what such a cast gave.

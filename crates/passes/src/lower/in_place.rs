@@ -9,6 +9,21 @@ use super::plan::{Destination, Group, Place, Plan};
 use crate::Device;
 
 pub(super) fn run(plan: &mut Plan) {
+    let (graph, mut wishes) = (plan.graph, wishes(plan));
+    // A wish counts only if an unbroken line of them leads to it from a writer.
+    let mut destinations = vec![None; graph.values.len()];
+    for result in plan.groups.iter().flat_map(|group| &plan.last(group).outputs) {
+        let mut value = *result;
+        while let Some(wish) = wishes[value.0].take() {
+            destinations[value.0] = Some(wish.destination);
+            value = graph.nodes[wish.destination.node].output();
+        }
+    }
+    plan.destinations = destinations;
+}
+
+/// Going backwards, each value gets a wish from a reader. Its writer has the last word.
+fn wishes(plan: &Plan) -> Vec<Option<Wish>> {
     let graph = plan.graph;
     let (writers, awkward) = (plan.writers(), awkward_views(plan));
     let dense = |value: ValueId| Placement::dense(&graph.ty(value).extents(), Layout::Plain);
@@ -21,7 +36,6 @@ pub(super) fn run(plan: &mut Plan) {
         _ => false,
     };
 
-    // Backwards, each value gets a wish from a reader. Its writer has the last word.
     let mut wishes: Vec<Option<Wish>> = vec![None; graph.values.len()];
     for (index, node) in graph.nodes.iter().enumerate().rev() {
         let Some(&result) = node.outputs.first() else { continue };
@@ -36,6 +50,8 @@ pub(super) fn run(plan: &mut Plan) {
         };
         let granted = wishes[result.0].take_if(suits);
         node.outputs.iter().for_each(|output| wishes[output.0] = None);
+        // Where the result lies, if its operands could be written there: a granted wish passes on, and a Concat, or the
+        // last view of a line that would be copied, starts one.
         let placement = match (&granted, view) {
             (Some(wish), _) if view.is_some() || plan.is_join(node) => Some(wish.placement.clone()),
             (None, Some(_)) if awkward[result.0] && !is_link(result) => Some(dense(result)),
@@ -55,19 +71,10 @@ pub(super) fn run(plan: &mut Plan) {
         }
         wishes[result.0] = granted;
     }
-
-    // A chain counts from its writer on.
-    let mut destinations = vec![None; graph.values.len()];
-    for result in plan.groups.iter().flat_map(|group| &plan.last(group).outputs) {
-        let mut value = *result;
-        while let Some(wish) = wishes[value.0].take() {
-            destinations[value.0] = Some(wish.destination);
-            value = graph.nodes[wish.destination.node].output();
-        }
-    }
-    plan.destinations = destinations;
+    wishes
 }
 
+/// Where a reader would like its operand to be written.
 #[derive(Clone)]
 struct Wish {
     destination: Destination,

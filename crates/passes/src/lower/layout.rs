@@ -9,81 +9,145 @@ use rtvm_ir::{Layout, Node, Op, ValueId};
 use super::needs::{Need, can_block, can_write, may_write_blocks, needs, preference};
 use super::nest;
 use super::placement::Placement;
-use super::plan::{Classes, Group, Plan};
+use super::plan::{Group, Plan};
+use crate::classes::Classes;
 
 pub(super) fn run(plan: &mut Plan) {
-    let values = plan.graph.values.len();
-    let (writers, owners) = (plan.writers(), plan.owners());
-    let owner = |value: ValueId| owners[value.0].0;
-    let written = |group| plan.last(group).outputs.first().copied();
-    let is_near = |value: ValueId, group: &Group| {
-        writers[plan.sources[value.0].0].is_some_and(|writer| plan.groups[writer].place == group.place)
-    };
+    let survey = Survey::new(plan);
+    let mut owners = vec![Owner::default(); plan.graph.values.len()];
+    survey.ask_readers(&mut owners);
+    survey.ask_writers(&mut owners);
+    let mut classes = survey.in_step(&owners);
 
-    // How all would lie if each owner were blocked.
-    let trials = trial_layouts(plan, &owners);
-    let placements = plan.placements(&trials);
-    let has_lanes = |value: ValueId| {
-        let suits = |placement: &Placement| placement.is_contiguous_along(1) && nest::exists(placement);
-        owner(value) == value.0
-            || (plan.takes_views(value) && can_block(plan, value) && placements[value.0].as_ref().is_some_and(suits))
-    };
-
-    // Who needs each owner plain, and who would like it blocked.
-    let reads: Vec<_> = plan.groups.iter().map(|group| needs(plan, group)).collect();
-    let mut plain = vec![false; values];
-    let mut blocked = vec![None; values];
-    plan.graph.outputs.iter().for_each(|output| plain[owner(output.value)] = true);
-    for (group, reads) in plan.groups.iter().zip(&reads) {
-        for &(value, need) in reads.iter().filter(|&&(value, _)| !is_in_place(plan, group, value)) {
-            match need {
-                _ if need >= Need::Plain || !is_near(value, group) || !has_lanes(value) => plain[owner(value)] = true,
-                Need::Blocked(layout) => _ = blocked[owner(value)].get_or_insert((layout, plan.last(group).output())),
-                _ => {}
-            }
-        }
+    // A class takes its first writer's wish, or else its first reader's.
+    let mut chosen: Vec<Option<Wish>> = vec![None; owners.len()];
+    let free = || owners.iter().enumerate().filter(|(_, owner)| owner.may_be_blocked);
+    let of_writers = free().map(|(index, owner)| (index, owner.writers_wish));
+    for (index, wish) in of_writers.chain(free().map(|(index, owner)| (index, owner.readers_wish))) {
+        let class = &mut chosen[classes.find(index)];
+        *class = class.or(wish);
     }
-
-    // The owners that are free to be blocked, and the layout that their writers would like.
-    let mut free: Vec<bool> = trials.iter().map(|&trial| trial != Layout::Plain).collect();
-    let mut wishes = vec![None; values];
-    let mut has_guests = vec![false; values];
-    for (group, result) in plan.groups.iter().filter_map(|group| Some((group, written(group)?))) {
-        let own = owner(result);
-        let can_write = || placements[result.0].as_ref().is_some_and(|placement| can_write(plan, group, placement));
-        free[own] &= may_write_blocks(plan, group) && (own == result.0 || (has_lanes(result) && can_write()));
-        wishes[own] = wishes[own].or(preference(plan, group).map(|wish| (wish, result)));
-        has_guests[own] |= own != result.0 || plan.is_join(plan.last(group));
-    }
-    for own in (0..values).filter(|&own| plain[own] && blocked[own].is_none()) {
-        free[own] &= wishes[own].is_some() && trials[own].is_plain_for(&plan.graph.ty(ValueId(own)).extents());
-    }
-
-    // Values that are read and written in step are blocked together.
-    let mut classes = Classes::new(values);
-    for (group, reads) in plan.groups.iter().zip(&reads) {
-        let Some(result) = written(group).map(owner) else { continue };
-        let keeps_channels = plan.anchor(group).is_some_and(|anchor| keeps_channels(plan, anchor));
-        for &(value, need) in reads {
-            let in_step = need == Need::LikeResult || (keeps_channels && matches!(need, Need::Blocked(_)));
-            if in_step && is_near(value, group) && free[owner(value)] && free[result] && has_lanes(value) {
-                classes.join(owner(value), result);
-            }
-        }
-    }
-
-    // A class takes its first writer's wish, or else its first reader's. That holds for as many channels as it was made for.
-    let mut chosen = vec![None; values];
-    for (own, wish) in wishes.iter().enumerate().chain(blocked.iter().enumerate()).filter(|&(own, _)| free[own]) {
-        let class = &mut chosen[classes.find(own)];
-        *class = class.or(*wish);
-    }
-    let layout = |own: usize| match chosen[classes.find(own)] {
-        Some((layout, like)) if !has_guests[own] && plan.channels(like) == plan.channels(ValueId(own)) => layout,
-        Some(_) => trials[own],
+    let layout = |(index, owner): (usize, &Owner)| match chosen[classes.find(index)] {
+        Some(wish) if !owner.has_guests && plan.channels(wish.made_for) == plan.channels(ValueId(index)) => wish.layout,
+        Some(_) => survey.trials[index],
         None => Layout::Plain,
     };
-    plan.layouts = Some((0..values).map(layout).collect());
+    plan.layouts = Some(owners.iter().enumerate().map(layout).collect());
+}
+
+/// What the steps ask of a value that owns memory.
+#[derive(Clone, Default)]
+struct Owner {
+    is_needed_plain: bool,
+    may_be_blocked: bool,
+    /// Whether other values are written or copied into it.
+    has_guests: bool,
+    /// Those of its first reader and its first writer that have one.
+    readers_wish: Option<Wish>,
+    writers_wish: Option<Wish>,
+}
+
+/// A blocked layout. It holds for as many channels as the value has that it was made for.
+#[derive(Clone, Copy)]
+struct Wish {
+    layout: Layout,
+    made_for: ValueId,
+}
+
+/// How all would lie if each owner of memory were blocked.
+struct Survey<'a> {
+    plan: &'a Plan<'a>,
+    writers: Vec<Option<usize>>,
+    owners: Vec<ValueId>,
+    /// For each group, what it needs of its operands.
+    reads: Vec<Vec<(ValueId, Need)>>,
+    trials: Vec<Layout>,
+    placements: Vec<Option<Placement>>,
+}
+
+impl<'a> Survey<'a> {
+    fn new(plan: &'a Plan) -> Self {
+        let owners = plan.owners();
+        let trials = trial_layouts(plan, &owners);
+        let reads = plan.groups.iter().map(|group| needs(plan, group)).collect();
+        Self { plan, writers: plan.writers(), owners, reads, placements: plan.placements(&trials), trials }
+    }
+
+    fn ask_readers(&self, owners: &mut [Owner]) {
+        let plan = self.plan;
+        plan.graph.outputs.iter().for_each(|output| owners[self.owner(output.value)].is_needed_plain = true);
+        for (group, reads) in plan.groups.iter().zip(&self.reads) {
+            for &(value, need) in reads.iter().filter(|&&(value, _)| !is_in_place(plan, group, value)) {
+                let owner = &mut owners[self.owner(value)];
+                if need >= Need::Plain || !self.could_read_blocks(group, value) {
+                    owner.is_needed_plain = true;
+                } else if let Need::Blocked(layout) = need {
+                    owner.readers_wish.get_or_insert(Wish { layout, made_for: plan.last(group).output() });
+                }
+            }
+        }
+    }
+
+    /// After the readers, since it settles which owners may be blocked.
+    fn ask_writers(&self, owners: &mut [Owner]) {
+        let plan = self.plan;
+        owners.iter_mut().zip(&self.trials).for_each(|(owner, &trial)| owner.may_be_blocked = trial != Layout::Plain);
+        for group in &plan.groups {
+            let result = plan.last(group).output();
+            let (owner, is_guest) = (&mut owners[self.owner(result)], self.owner(result) != result.0);
+            let fits_as_guest = || {
+                let placement = self.placements[result.0].as_ref();
+                self.has_lanes(result) && placement.is_some_and(|placement| can_write(plan, group, placement))
+            };
+            owner.may_be_blocked &= may_write_blocks(plan, group) && (!is_guest || fits_as_guest());
+            let wish = preference(plan, group).map(|layout| Wish { layout, made_for: result });
+            owner.writers_wish = owner.writers_wish.or(wish);
+            owner.has_guests |= is_guest || plan.is_join(plan.last(group));
+        }
+        // What is only needed plain is written so, unless its blocks are the same bytes.
+        for (index, owner) in owners.iter_mut().enumerate() {
+            if owner.is_needed_plain && owner.readers_wish.is_none() {
+                owner.may_be_blocked &= owner.writers_wish.is_some()
+                    && self.trials[index].is_plain_for(&plan.graph.ty(ValueId(index)).extents());
+            }
+        }
+    }
+
+    /// Joins the owners that are read and written in step, and so are blocked together.
+    fn in_step(&self, owners: &[Owner]) -> Classes {
+        let (plan, mut classes) = (self.plan, Classes::new(owners.len()));
+        for (group, reads) in plan.groups.iter().zip(&self.reads) {
+            let result = self.owner(plan.last(group).output());
+            let keeps_channels = plan.anchor(group).is_some_and(|anchor| keeps_channels(plan, anchor));
+            for &(value, need) in reads {
+                let in_step = need == Need::LikeResult || (keeps_channels && matches!(need, Need::Blocked(_)));
+                let both_free = owners[self.owner(value)].may_be_blocked && owners[result].may_be_blocked;
+                if in_step && both_free && self.could_read_blocks(group, value) {
+                    classes.join(self.owner(value), result);
+                }
+            }
+        }
+        classes
+    }
+
+    fn owner(&self, value: ValueId) -> usize {
+        self.owners[value.0].0
+    }
+
+    /// What passes between devices, or from a reference operator, is plain.
+    fn could_read_blocks(&self, group: &Group, value: ValueId) -> bool {
+        let writer = self.writers[self.plan.sources[value.0].0];
+        writer.is_some_and(|writer| self.plan.groups[writer].place == group.place) && self.has_lanes(value)
+    }
+
+    /// Whether the value's own channels would lie along the lanes of its owner's blocks.
+    fn has_lanes(&self, value: ValueId) -> bool {
+        let suits = |placement: &Placement| placement.is_contiguous_along(1) && nest::exists(placement);
+        self.owner(value) == value.0
+            || (self.plan.takes_views(value)
+                && can_block(self.plan, value)
+                && self.placements[value.0].as_ref().is_some_and(suits))
+    }
 }
 
 /// For each owner of memory that kernels write, the layout that it would have if it were blocked.

@@ -28,13 +28,8 @@ use crate::{Backend, Error, Observer, Options, Program, Result};
 use plan::Plan;
 use views::Views;
 
-/// Turns a specialised graph into the steps that compute it.
-pub fn lower(graph: &Graph, backend: &dyn Backend, options: &Options) -> Result<Program> {
-    lower_with(graph.clone(), backend, options, &mut |_, _| {})
-}
-
-/// Like [`lower`], showing the graph or the program after each pass.
-pub fn lower_with(graph: Graph, backend: &dyn Backend, options: &Options, observer: &mut Observer) -> Result<Program> {
+/// Turns a specialised graph into the steps that compute it, showing the graph or the program after each pass.
+pub fn lower(graph: Graph, backend: &dyn Backend, options: &Options, observer: &mut Observer) -> Result<Program> {
     let mut program = with_plan(graph, backend, options, observer, emit::program)?;
     // Last, since a chain's template lays out what passes between its links.
     if options.runs(Pass::Chains) && backend.takes_chains() {

@@ -162,7 +162,7 @@ fn pick(new: &mut Rewriter, node: &Node, x: ValueId, axis: usize, indices: &[i64
             return new.add(node, Gather { axis }, &[x, indices]);
         }
     };
-    let mut axes = new.shape(x).iter().map(SliceAxis::whole).collect_vec();
+    let mut axes = new.whole_axes(x);
     let range = SliceAxis { start: indices[0].into(), step, len: indices.len().into() };
     if std::mem::replace(&mut axes[axis], range) == axes[axis] { Ok(x) } else { new.add(node, Slice { axes }, &[x]) }
 }

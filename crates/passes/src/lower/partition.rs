@@ -2,8 +2,9 @@
 
 use rtvm_ir::OpClass;
 
-use super::plan::{Classes, Plan};
+use super::plan::Plan;
 use crate::Device;
+use crate::classes::Classes;
 
 const ISLAND: &str = "it lies between nodes on the CPU, and costs less there than its copies would";
 

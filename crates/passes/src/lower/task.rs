@@ -27,18 +27,18 @@ pub(super) fn extract(plan: &Plan, group: &Group, operands: &[ValueId], shapes: 
         for (position, &input) in node.inputs.iter().enumerate() {
             let ty = plan.graph.ty(input);
             inputs.push(if let Some(scalar) = literal(plan, node, position) {
-                graph.add_constant(next_name(&graph), scalar.reshaped(unit.clone().unwrap_or_else(|| ty.extents())))
+                graph.add_constant(graph.next_name(), scalar.reshaped(unit.clone().unwrap_or_else(|| ty.extents())))
             } else if let Some(&(_, copy)) = copies.iter().find(|(original, _)| *original == input) {
                 copy
             } else {
                 let ty = TensorType::new(ty.dtype, shapes[graph.inputs.len()].iter().copied());
-                copies.push_mut((input, graph.add_input(next_name(&graph), ty))).1
+                copies.push_mut((input, graph.add_numbered_input(ty))).1
             });
         }
         let result = if is_copy(plan.graph, node) {
             inputs[0]
         } else {
-            graph.add(next_name(&graph), node.op.clone(), &inputs)?
+            graph.add(graph.next_name(), node.op.clone(), &inputs)?
         };
         copies.push((node.output(), result));
     }
@@ -49,7 +49,7 @@ pub(super) fn extract(plan: &Plan, group: &Group, operands: &[ValueId], shapes: 
 /// The graph of a task that only copies.
 pub(super) fn identity(ty: TensorType) -> Graph {
     let mut graph = Graph::new();
-    let input = graph.add_input(next_name(&graph), ty);
+    let input = graph.add_numbered_input(ty);
     graph.add_output(RESULT, input);
     graph
 }
@@ -61,8 +61,4 @@ fn literal<'a>(plan: &Plan<'a>, node: &Node, position: usize) -> Option<&'a Tens
         || (matches!(node.op, Op::Pad(_) | Op::Gather(_)) && position == 1)
         || (node.is_integer_contraction() && position == 2);
     plan.constant(node.inputs[position]).filter(|data| is_taken && data.len() == 1)
-}
-
-fn next_name(graph: &Graph) -> String {
-    graph.values.len().to_string()
 }

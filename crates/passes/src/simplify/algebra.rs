@@ -54,9 +54,7 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
                 Outcome::Op(op) => node.op = op,
                 Outcome::Node(op, inputs) => (node.op, node.inputs) = (op, inputs),
                 Outcome::Slice(range, slice, x) => {
-                    let is_whole =
-                        slice.axes.iter().zip(new.shape(x)).all(|(axis, extent)| *axis == SliceAxis::whole(extent));
-                    let part = if is_whole { x } else { new.add(node, slice, &[x])? };
+                    let part = if slice.axes == new.whole_axes(x) { x } else { new.add(node, slice, &[x])? };
                     node.inputs.splice(range, [part]);
                 }
                 Outcome::ReshapedSlice(slice) => {
@@ -171,7 +169,7 @@ fn gather_of_one_index(new: &Rewriter, node: &Node, ty: &TensorType) -> Option<O
     let [index] = new.graph.constant(node.inputs[1]).filter(|indices| indices.len() == 1)?.to_indices()?[..] else {
         return None;
     };
-    let mut axes: Vec<_> = new.shape(node.inputs[0]).iter().map(SliceAxis::whole).collect();
+    let mut axes = new.whole_axes(node.inputs[0]);
     let extent = axes[gather.axis].len.clone();
     // An index that may be out of range is the Gather's to report.
     let limit = extent.as_i64().unwrap_or(1);

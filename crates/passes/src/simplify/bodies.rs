@@ -2,40 +2,51 @@
 
 use std::sync::Arc;
 
-use rtvm_ir::{Graph, Loop, Node, Op, Scan, ValueId};
+use rtvm_ir::{Graph, Loop, Node, Op, Scan, Value, ValueId};
 
 use super::dead_code;
 use crate::options::Pass;
 use crate::{Options, Result};
 
-/// A captured constant moves into the bodies first, where it can be folded and packed.
+/// A Loop's count of trips and its condition, which come before what it carries.
+const LOOP_CONTROLS: usize = 2;
+
 pub(super) fn run(graph: &mut Graph, options: &Options) -> Result<()> {
-    if options.runs(Pass::ConstantFolding) {
+    let folds = options.runs(Pass::ConstantFolding);
+    if folds {
         capture_unchanged(graph)?;
     }
     for node in graph.nodes.iter_mut().filter(|node| !node.op.bodies().is_empty()) {
         let mut bodies: Vec<Graph> = node.op.bodies().iter().map(|body| Graph::clone(body)).collect();
-        // An If's condition is the one operand that is no input of a body.
-        let (first_captured, skipped) = match &node.op {
-            Op::Loop(op) => (2 + op.carried, 0),
-            Op::Scan(op) => (op.states + op.sequences, 0),
-            _ => (1, 1),
-        };
-        for position in (first_captured..node.inputs.len()).rev().filter(|_| options.runs(Pass::ConstantFolding)) {
-            let (value, at) = (&graph.values[node.inputs[position].0], position - skipped);
-            // An input whose type has symbols is there to bind them.
-            if value.constant.is_some() && bodies.iter().all(|body| *body.ty(body.inputs[at]) == value.ty) {
-                for body in &mut bodies {
-                    body.values[body.inputs.remove(at).0].constant.clone_from(&value.constant);
-                }
-                node.inputs.remove(position);
-            }
+        if folds {
+            take_in_constants(&graph.values, node, &mut bodies);
         }
         for (place, body) in node.op.bodies_mut().iter_mut().zip(bodies) {
             *place = Arc::new(super::simplify(body, options)?);
         }
     }
     Ok(())
+}
+
+/// Moves the constants that the node captures into its bodies, where they can be folded and packed.
+fn take_in_constants(values: &[Value], node: &mut Node, bodies: &mut [Graph]) {
+    // An If's condition is the one operand that is no input of a body.
+    let skipped = node.inputs.len() - bodies[0].inputs.len();
+    let first_captured = match &node.op {
+        Op::Loop(op) => LOOP_CONTROLS + op.carried,
+        Op::Scan(op) => op.states + op.sequences,
+        _ => skipped,
+    };
+    for position in (first_captured..node.inputs.len()).rev() {
+        let (value, at) = (&values[node.inputs[position].0], position - skipped);
+        // An input whose type has symbols is there to bind them.
+        if value.constant.is_some() && bodies.iter().all(|body| *body.ty(body.inputs[at]) == value.ty) {
+            for body in &mut *bodies {
+                body.values[body.inputs.remove(at).0].constant.clone_from(&value.constant);
+            }
+            node.inputs.remove(position);
+        }
+    }
 }
 
 /// What a loop only hands on from one iteration to the next becomes a captured operand, which is not copied each time.
@@ -45,9 +56,9 @@ fn capture_unchanged(graph: &mut Graph) -> Result<()> {
     for node in &mut graph.nodes {
         node.inputs.iter_mut().for_each(|input| *input = stands_for[input.0]);
         let Node { op, inputs, outputs, .. } = node;
-        // The states come after so many operands and so many of the body's results.
+        // The states come after so many operands and so many of the body's results: a Loop's first is its condition.
         let (body, states, results, first_input, first_output) = match op {
-            Op::Loop(Loop { body, carried, results }) => (body, carried, results, 2, 1),
+            Op::Loop(Loop { body, carried, results }) => (body, carried, results, LOOP_CONTROLS, 1),
             Op::Scan(Scan { body, states, results, .. }) => (body, states, results, 0, 0),
             _ => continue,
         };

@@ -5,6 +5,7 @@ use rtvm_ir::{Dim, Graph, Node, Op, Result, Tensor, ValueId};
 
 use super::dead_code;
 use crate::constants;
+use crate::rewrite::count_uses;
 
 /// A result may have this many elements, or as many as its largest operand. A Concat may have those of them all.
 const FREE_ELEMENTS: usize = 1 << 20;
@@ -20,14 +21,15 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
 /// Lowering does this at each new shape, where copying the graph would cost more than the folding.
 pub(crate) fn run_in_place(graph: &mut Graph) {
     let mut room = FREE_GROWTH.max(graph.values.iter().flat_map(|value| &value.constant).map(Tensor::len).sum());
-    let mut readers = vec![0usize; graph.values.len()];
-    let read = graph.nodes.iter().flat_map(|node| &node.inputs).chain(graph.outputs.iter().map(|output| &output.value));
-    read.for_each(|value| readers[value.0] += 1);
+    let mut readers = count_uses(graph);
     let mut stands_for: Vec<_> = (0..graph.values.len()).map(ValueId).collect();
     let mut nodes = std::mem::take(&mut graph.nodes);
     nodes.retain_mut(|node| {
         node.inputs.iter_mut().for_each(|input| *input = stands_for[input.0]);
-        let (&[result], true) = (&node.outputs[..], may_fold(&node.op)) else { return true };
+        if !may_fold(node) {
+            return true;
+        }
+        let result = node.output();
         if let Some(chosen) = known_choice(graph, node).filter(|&x| graph.ty(x) == graph.ty(result)) {
             stands_for[result.0] = chosen;
             readers[chosen.0] += readers[result.0];
@@ -62,7 +64,7 @@ fn evaluate(graph: &Graph, node: &Node, room: usize) -> Option<Tensor> {
 /// Whether there is anything to fold but views of constants, which cost nothing as they are.
 pub(crate) fn is_wanted(graph: &Graph) -> bool {
     let mut is_known: Vec<bool> = graph.values.iter().map(|value| value.constant.is_some()).collect();
-    graph.nodes.iter().filter(|node| node.outputs.len() == 1 && may_fold(&node.op)).any(|node| {
+    graph.nodes.iter().filter(|node| may_fold(node)).any(|node| {
         let result = node.output();
         is_known[result.0] = node.inputs.iter().all(|input| is_known[input.0]);
         let is_view = matches!(node.op, Op::Reshape(_) | Op::Slice(_) | Op::Expand(_) | Op::Transpose(_));
@@ -78,8 +80,8 @@ fn known_choice(graph: &Graph, node: &Node) -> Option<ValueId> {
 }
 
 /// A loop may never end, and a symbol is bound only by running its node.
-fn may_fold(op: &Op) -> bool {
-    op.bodies().is_empty() && op.binds().is_empty()
+fn may_fold(node: &Node) -> bool {
+    node.outputs.len() == 1 && node.op.bodies().is_empty() && node.op.binds().is_empty()
 }
 
 /// The node's result, if it is shape arithmetic in which no symbol is left.

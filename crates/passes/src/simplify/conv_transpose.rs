@@ -118,7 +118,7 @@ fn filters(new: &mut Rewriter, node: &Node, groups: usize, weights: &[usize], ax
     let w = pad_with_zeros(new, node, node.inputs[1], rounding.map(|after| [0, after]).collect())?;
     let pairs = axes.iter().flat_map(|axis| [axis.taps, axis.phases]);
     let w = new.reshape(node, w, dims([groups, channels, weights[1]].into_iter().chain(pairs).collect()))?;
-    let mut reversed = new.shape(w).iter().map(SliceAxis::whole).collect_vec();
+    let mut reversed = new.whole_axes(w);
     for taps in reversed[3..].iter_mut().step_by(2) {
         (taps.start, taps.step) = (&taps.len - 1, -1);
     }
@@ -140,7 +140,7 @@ fn sort_phases(
     phases: usize,
     positions: usize,
 ) -> Result<ValueId> {
-    let mut part = new.shape(y).iter().map(SliceAxis::whole).collect_vec();
+    let mut part = new.whole_axes(y);
     part[phases].len = Dim::ONE;
     let zero = new.add_number(0.0, new.graph.ty(y).dtype);
     let zeros = new.add(node, Expand { shape: part.iter().map(|axis| axis.len.clone()).collect() }, &[zero])?;

@@ -1,5 +1,6 @@
 //! Removes the nodes and constants that no output depends on. Inputs stay.
 
+use itertools::Itertools;
 use rtvm_ir::{Graph, Result};
 
 use crate::rewrite::rewrite_only;
@@ -23,8 +24,8 @@ pub(crate) fn drop_unused_values(graph: &mut Graph) {
     let mentions: Vec<_> = of_nodes.chain(inputs).chain(outputs.iter_mut().map(|output| &mut output.value)).collect();
     let mut is_used = vec![false; values.len()];
     mentions.iter().for_each(|value| is_used[value.0] = true);
-    let numbers = is_used.iter().scan(0, |next, &is_used| Some(std::mem::replace(next, *next + usize::from(is_used))));
-    let numbers: Vec<usize> = numbers.collect();
+    let mut numbers = vec![0; values.len()];
+    is_used.iter().positions(|&is_used| is_used).enumerate().for_each(|(new, old)| numbers[old] = new);
     mentions.into_iter().for_each(|value| value.0 = numbers[value.0]);
     let mut is_used = is_used.into_iter();
     values.retain(|_| is_used.next() == Some(true));

@@ -62,7 +62,7 @@ pub(crate) fn run(graph: &Graph) -> Result<Graph> {
             let family = Family { data: copies[&family.data], zero_point, factor, ..family };
             result.insert(merge(graph, new, family, members, &mut merged)?);
         }
-        let mut axes = new.shape(results[&family]).iter().map(SliceAxis::whole).collect_vec();
+        let mut axes = new.whole_axes(results[&family]);
         let start: usize = members[..at].iter().map(|member| member.columns).sum();
         *axes.last_mut().expect("a product has axes") =
             SliceAxis { start: start.into(), step: 1, len: members[at].columns.into() };

@@ -6,6 +6,7 @@
 
 use rtvm_ir::{BinaryOp, DType, Graph, Node, Op, Result, Tensor, ValueId};
 
+use crate::channel_axes::ChannelAxes;
 use crate::constants::{self, is_all};
 use crate::rewrite::{Rewriter, inherit, rewrite};
 
@@ -62,21 +63,16 @@ fn scale(new: &Rewriter, node: &Node) -> Option<Scaled> {
     let contraction = new.producer(product).filter(|_| new.is_used_once(product))?;
     let [operand, weights] = contraction.inputs[..] else { return None };
     let weights = new.graph.constant(weights).filter(|_| new.is_used_once(weights))?;
-    let rank = new.graph.ty(product).rank();
-    let (result_axis, weight_axis) = match contraction.op {
-        Op::Conv(_) => (1, 0),
-        Op::MatMul(matmul) => (rank - 1, weights.rank() - 1 - usize::from(matmul.transpose_b)),
-        _ => return None,
-    };
-    let first_axis = rank.checked_sub(factor.rank())?;
-    let channels = weights.shape()[weight_axis];
+    let axes = ChannelAxes::of(&new.graph, contraction)?;
+    let first_axis = new.graph.ty(product).rank().checked_sub(factor.rank())?;
+    let channels = weights.shape()[axes.weights];
     let fits =
-        |(axis, &extent): (usize, &usize)| extent == 1 || (first_axis + axis == result_axis && extent == channels);
+        |(axis, &extent): (usize, &usize)| extent == 1 || (first_axis + axis == axes.result && extent == channels);
     if !factor.shape().iter().enumerate().all(fits) {
         return None;
     }
     let mut shape = vec![1; weights.rank()];
-    shape[weight_axis] = factor.len();
+    shape[axes.weights] = factor.len();
     let constant = combine(BinaryOp::Mul, weights, &factor.reshaped(shape))?;
     let vanishes = constant.as_slice::<f32>().iter().all(|weight| weight.abs() < LEAST_REACH);
     if vanishes && !is_all(factor, 0.0) && !is_all(weights, 0.0) {

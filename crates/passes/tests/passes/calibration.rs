@@ -1,8 +1,8 @@
 use itertools::Itertools;
 use rtvm_ir::{Graph, Precision};
-use rtvm_passes::{Calibration, Options, calibrate, lower};
+use rtvm_passes::{Calibration, Options, calibrate};
 
-use crate::support::{CPU, GPU, Kernels, by_reference, error, execute, graph, inputs};
+use crate::support::{CPU, GPU, Kernels, by_reference, error, execute, graph, inputs, lower};
 
 /// Eight layers `%v1` to `%v8`; the lines of `fifth` make `%v5` from `%v4`.
 fn network(fifth: &str) -> Graph {

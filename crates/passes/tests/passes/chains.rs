@@ -1,6 +1,6 @@
-use rtvm_passes::{Options, lower};
+use rtvm_passes::Options;
 
-use crate::support::{CPU, Kernels, graph, lowered, steps, without};
+use crate::support::{CPU, Kernels, graph, lower, lowered, steps, without};
 
 const CHAINING: Kernels = Kernels { chains: true, ..CPU };
 const POINT: &str = "{groups=1, strides=[1], dilations=[1], pads=[[0,0]]}";

@@ -1,6 +1,6 @@
-use rtvm_passes::{Options, lower, lower_with};
+use rtvm_passes::Options;
 
-use crate::support::{CPU, Kernels, graph, lowered, steps, without};
+use crate::support::{CPU, Kernels, graph, lower, lowered, steps, without};
 
 const START: &str = "input %x: f32[1,8,5]; input %r: f32[1,8,5]; weights %w: f32[8,8,3]; weights %b: f32[8,1]";
 
@@ -123,7 +123,7 @@ fn extents_fold_once_they_are_known() {
 fn the_observer_sees_the_program_take_shape() {
     let text = "input %x: f32[2,3]\nweights %w: f32[3,4]\n%p = matmul(%x, %w)\n%y = relu(%p)\noutput y = %y";
     let mut seen = std::collections::HashMap::new();
-    lower_with(graph(text), &CPU, &Options::default(), &mut |pass, ir| {
+    rtvm_passes::lower(graph(text), &CPU, &Options::default(), &mut |pass, ir| {
         _ = seen.insert(pass.to_owned(), ir.to_string())
     })
     .unwrap();

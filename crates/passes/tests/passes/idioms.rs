@@ -2,9 +2,9 @@
 
 use itertools::Itertools;
 use rtvm_ir::{Graph, Op, Tensor};
-use rtvm_passes::{Options, lower, simplify};
+use rtvm_passes::{Options, simplify};
 
-use crate::support::{CPU, Kernels, error, execute, graph, inputs, steps};
+use crate::support::{CPU, Kernels, error, execute, graph, inputs, lower, steps};
 
 /// `LAST` is the attributes of a mean over the last axis of three, and `#2` a constant.
 fn parsed(lines: &str) -> Graph {

@@ -4,11 +4,11 @@ use itertools::Itertools;
 use rtvm_ir::{DType, Graph, Tensor};
 use rtvm_ops::{random, run_graph};
 use rtvm_passes::{
-    Options, Program, Quantisation, QuantiseOptions, Ranges, TensorKind, float_layers, lower, quantise,
-    rounds_to_codes, simplify,
+    Options, Program, Quantisation, QuantiseOptions, Ranges, TensorKind, float_layers, quantise, rounds_to_codes,
+    simplify,
 };
 
-use crate::support::{CPU, by_reference, execute, graph, inputs, steps};
+use crate::support::{CPU, by_reference, execute, graph, inputs, lower, steps};
 
 /// `y = quantize(x)` and `y = dequantize(x)` take the parameters `%s` and `%z`; `weights %q` has the scales `%ws`.
 fn quantised(zero: &str, body: &str) -> Graph {

@@ -1,8 +1,8 @@
 use itertools::Itertools;
 use rtvm_ir::Precision::{self, Bf16, Fp16, Fp32, Tf32};
-use rtvm_passes::{KeptLayer, Options, Work, lower};
+use rtvm_passes::{KeptLayer, Options, Work};
 
-use crate::support::{CPU, GPU, Kernels, error, execute, graph, inputs, steps};
+use crate::support::{CPU, GPU, Kernels, error, execute, graph, inputs, lower, steps};
 
 const LAYERS: &str = "%a = matmul(%x, %w); %b = matmul(%a, %w); %y = matmul(%b, %x)";
 

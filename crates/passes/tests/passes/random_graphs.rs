@@ -2,10 +2,10 @@
 
 use itertools::Itertools;
 use rtvm_ir::{Bindings, Dim, Graph, Op, Precision};
-use rtvm_passes::{Options, lower, pass_names, simplify};
+use rtvm_passes::{Options, pass_names, simplify};
 
 use crate::generate::{difference, random_graph, random_inputs, random_quantised_graph, seeds};
-use crate::support::{CPU, GPU, Kernels, execute, without};
+use crate::support::{CPU, GPU, Kernels, execute, lower, without};
 
 /// Kernels for little but convolutions, products and elementwise steps, and no views.
 const BASIC: Kernels = Kernels { views: false, lacks: &["norm", "attention", "softmax", "batchnorm", "pad"], ..CPU };

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use rtvm_ir::{DType, Graph, Layout, Node, Op, Operand, Tensor, TensorType};
 use rtvm_ops::{cast, evaluate, random, read_operand, relative_error, run_graph, write_operand};
-use rtvm_passes::{Backend, Device, Options, Program, TensorId, TensorKind, Work, lower};
+use rtvm_passes::{Backend, Device, Options, Program, TensorId, TensorKind, Work};
 
 const UNWRITTEN: u8 = 0xff;
 
@@ -107,6 +107,10 @@ pub fn error(graph: &Graph, actual: &[Tensor]) -> f64 {
     let expected = run_graph(graph, &inputs(graph)).unwrap();
     assert!(actual.iter().map(Tensor::ty).eq(expected.iter().map(Tensor::ty)), "the outputs' types differ in\n{graph}");
     actual.iter().zip(&expected).map(|(actual, expected)| relative_error(actual, expected)).fold(0.0, f64::max)
+}
+
+pub fn lower(graph: &Graph, backend: &Kernels, options: &Options) -> rtvm_passes::Result<Program> {
+    rtvm_passes::lower(graph.clone(), backend, options, &mut |_, _| {})
 }
 
 /// Lowers the graph, and checks that the program gives exactly the reference's numbers.

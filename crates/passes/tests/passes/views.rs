@@ -2,9 +2,9 @@
 
 use itertools::Itertools;
 use rtvm_ir::{Graph, Layout};
-use rtvm_passes::{Options, Program, Work, lower, simplify};
+use rtvm_passes::{Options, Program, Work, simplify};
 
-use crate::support::{CPU, GPU, Kernels, error, execute, graph, inputs, steps};
+use crate::support::{CPU, GPU, Kernels, error, execute, graph, inputs, lower, steps};
 
 /// `CONV(%x, 8, 16)` is a convolution from 8 channels to 16, and `PART(%x, 8, 4)` the 4 channels of `f32[N,_,6]` from the 8th.
 fn parsed(batch: &str, lines: &str) -> Graph {

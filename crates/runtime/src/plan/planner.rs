@@ -59,7 +59,7 @@ impl Planner<'_> {
         // A chain keeps tensors in its workspace, so a limit on that rules chains out.
         let unchained = (self.chooser.workspace < usize::MAX).then(|| self.passes.without_chains());
         let passes = unchained.as_ref().unwrap_or(self.passes);
-        Ok(rtvm_passes::lower_with(graph.specialise(bindings)?, self.backend, passes, observe)?)
+        Ok(rtvm_passes::lower(graph.specialise(bindings)?, self.backend, passes, observe)?)
     }
 
     /// Without `inherits`, no schedule depends on earlier plans. Adds to `notices`.

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rtvm_ir::{DType, Graph, Node, Op, Tensor, ValueId};
 
-use crate::lower::plan::Classes;
+use crate::channel_axes::ChannelAxes;
+use crate::classes::Classes;
 use crate::simplify::integer::regions::moved_operands;
 
 /// The greatest magnitude of a weight's code. It is the same on both sides, so that zero is code 0.
@@ -24,11 +25,8 @@ pub(super) struct Layer<'a> {
 impl<'a> Layer<'a> {
     pub fn of(graph: &Graph, node: &'a Node) -> Option<Self> {
         let weights = graph.constant(*node.inputs.get(1)?).filter(|w| w.dtype() == DType::F32 && !w.is_empty())?;
-        let (axis, channel_axis) = match node.op {
-            Op::Conv(_) => (0, 1),
-            Op::MatMul(op) if weights.rank() == 2 => (usize::from(!op.transpose_b), graph.ty(node.output()).rank() - 1),
-            _ => return None,
-        };
+        let suits = |_: &ChannelAxes| matches!(node.op, Op::Conv(_)) || weights.rank() == 2;
+        let ChannelAxes { weights: axis, result: channel_axis } = ChannelAxes::of(graph, node).filter(suits)?;
         let (values, channels) = (weights.as_slice::<f32>(), weights.shape()[axis]);
         if graph.constant(node.inputs[0]).is_some() || values.iter().any(|weight| !weight.is_finite()) {
             return None;

@@ -3,6 +3,7 @@
 use rtvm_ir::{BinaryOp, DType, Dim, Node, Op, Result, Tensor, ValueId};
 
 use super::Coded;
+use crate::channel_axes::ChannelAxes;
 use crate::constants::{evaluate, is_all};
 use crate::rewrite::Rewriter;
 use crate::simplify::conv_transpose;
@@ -58,19 +59,16 @@ fn scaled(new: &mut Rewriter, node: &Node, sums: ValueId, constant: ValueId, sca
 fn weights(new: &Rewriter, node: &Node, rank: usize) -> Option<(Tensor, Tensor)> {
     let Coded { codes, scale, zero } = Coded::behind(new, node.inputs[1])?;
     let (codes, scale, zero) = (new.graph.constant(codes)?, new.graph.constant(scale)?, new.graph.constant(zero)?);
-    // The axis of the weights that gives the result's channels, and the result's axes from the channels on.
-    let (axis, reach) = match &node.op {
-        Op::Conv(_) => (0, rank - 1),
-        Op::ConvTranspose(op) if op.groups == 1 || scale.len() == 1 => (1, rank - 1),
-        Op::MatMul(op) => (codes.rank() - 1 - usize::from(op.transpose_b), 1),
-        _ => return None,
+    let axes = match &node.op {
+        Op::ConvTranspose(op) if op.groups == 1 || scale.len() == 1 => ChannelAxes { weights: 1, result: 1 },
+        _ => ChannelAxes::of(&new.graph, node)?,
     };
     let first = codes.rank() - scale.rank();
-    let is_by_channel = scale.shape().iter().enumerate().all(|(at, &extent)| extent == 1 || first + at == axis);
-    if !is_by_channel || codes.is_empty() || codes.len() / codes.shape()[axis] > MOST_TERMS {
+    let is_by_channel = scale.shape().iter().enumerate().all(|(at, &extent)| extent == 1 || first + at == axes.weights);
+    if !is_by_channel || codes.is_empty() || codes.len() / codes.shape()[axes.weights] > MOST_TERMS {
         return None;
     }
-    let shape = [scale.len()].into_iter().chain(vec![1; reach - 1]).filter(|_| scale.len() > 1);
+    let shape = [scale.len()].into_iter().chain(vec![1; rank - 1 - axes.result]).filter(|_| scale.len() > 1);
     Some((centred(codes, zero)?, scale.reshaped(shape.collect::<Vec<_>>())))
 }
 
