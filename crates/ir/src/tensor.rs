@@ -3,7 +3,7 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::error::ensure;
 use crate::{DType, Element, Error, Result, TensorType, with_element};
@@ -16,41 +16,71 @@ pub type SharedBytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
-    memory: Memory,
-    window: Range<usize>,
+    memory: Arc<dyn Memory>,
 }
 
-#[derive(Clone)]
-enum Memory {
-    Owned(Arc<dyn Elements>),
-    Shared(SharedBytes),
-}
-
-/// A vector of any element type.
-trait Elements: Send + Sync {
+/// The bytes of a tensor and of its clones.
+trait Memory: Send + Sync {
     fn bytes(&self) -> &[u8];
-    fn bytes_mut(&mut self) -> &mut [u8];
+
+    /// `None` if they are someone else's.
+    fn bytes_mut(&mut self) -> Option<&mut [u8]>;
+
+    /// Where [`Tensor::largest_finite`] is remembered until the bytes change.
+    fn largest(&self) -> &OnceLock<f32>;
 }
 
-impl<T: bytemuck::Pod + Send + Sync> Elements for Vec<T> {
+struct Owned<T> {
+    elements: Vec<T>,
+    largest: OnceLock<f32>,
+}
+
+impl<T: bytemuck::Pod + Send + Sync> Memory for Owned<T> {
     fn bytes(&self) -> &[u8] {
-        bytemuck::cast_slice(self)
+        bytemuck::cast_slice(&self.elements)
     }
 
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        bytemuck::cast_slice_mut(self)
+    fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        self.largest.take();
+        Some(bytemuck::cast_slice_mut(&mut self.elements))
+    }
+
+    fn largest(&self) -> &OnceLock<f32> {
+        &self.largest
     }
 }
 
-impl Memory {
-    /// An aligned copy of elements of `size` bytes.
-    fn copy(bytes: &[u8], size: usize) -> Self {
-        Self::Owned(match size {
-            1 => Arc::new(bytes.to_vec()),
-            2 => Arc::new(bytemuck::pod_collect_to_vec::<u8, u16>(bytes)),
-            4 => Arc::new(bytemuck::pod_collect_to_vec::<u8, u32>(bytes)),
-            _ => Arc::new(bytemuck::pod_collect_to_vec::<u8, u64>(bytes)),
-        })
+struct Borrowed {
+    all: SharedBytes,
+    window: Range<usize>,
+    largest: OnceLock<f32>,
+}
+
+impl Memory for Borrowed {
+    fn bytes(&self) -> &[u8] {
+        &(*self.all).as_ref()[self.window.clone()]
+    }
+
+    fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        None
+    }
+
+    fn largest(&self) -> &OnceLock<f32> {
+        &self.largest
+    }
+}
+
+fn owned<T: bytemuck::Pod + Send + Sync>(elements: Vec<T>) -> Arc<dyn Memory> {
+    Arc::new(Owned { elements, largest: OnceLock::new() })
+}
+
+/// An aligned copy of elements of `size` bytes.
+fn copied(bytes: &[u8], size: usize) -> Arc<dyn Memory> {
+    match size {
+        1 => owned(bytes.to_vec()),
+        2 => owned(bytemuck::pod_collect_to_vec::<u8, u16>(bytes)),
+        4 => owned(bytemuck::pod_collect_to_vec::<u8, u32>(bytes)),
+        _ => owned(bytemuck::pod_collect_to_vec::<u8, u64>(bytes)),
     }
 }
 
@@ -59,9 +89,8 @@ impl Tensor {
     /// If `data` does not fill `shape`.
     pub fn from_vec<T: Element>(shape: impl Into<Vec<usize>>, data: Vec<T>) -> Self {
         let shape = shape.into();
-        let window = 0..size_of_val(data.as_slice());
-        assert_eq!(byte_count(T::DTYPE, &shape), Ok(window.end), "the data must fill the shape {shape:?}");
-        Self { dtype: T::DTYPE, shape, memory: Memory::Owned(Arc::new(T::into_bits(data))), window }
+        assert_eq!(byte_count(T::DTYPE, &shape), Ok(size_of_val(&*data)), "the data must fill the shape {shape:?}");
+        Self { dtype: T::DTYPE, shape, memory: owned(T::into_bits(data)) }
     }
 
     pub fn zeros(dtype: DType, shape: impl Into<Vec<usize>>) -> Self {
@@ -83,8 +112,7 @@ impl Tensor {
         if dtype == DType::Bool {
             return Ok(Self::from_vec(shape, bytes.iter().map(|&byte| byte != 0).collect()));
         }
-        let memory = Memory::copy(bytes, dtype.size());
-        Ok(Self { dtype, shape, memory, window: 0..expected })
+        Ok(Self { dtype, shape, memory: copied(bytes, dtype.size()) })
     }
 
     /// A window on `memory` that starts at `offset`. It copies only data that is misaligned or `Bool`.
@@ -97,7 +125,7 @@ impl Tensor {
         if dtype == DType::Bool || !bytes.as_ptr().addr().is_multiple_of(dtype.size()) {
             return Self::from_bytes(dtype, shape, bytes);
         }
-        Ok(Self { dtype, shape, memory: Memory::Shared(memory), window })
+        Ok(Self { dtype, shape, memory: Arc::new(Borrowed { all: memory, window, largest: OnceLock::new() }) })
     }
 
     pub fn dtype(&self) -> DType {
@@ -118,27 +146,23 @@ impl Tensor {
 
     /// The number of elements.
     pub fn len(&self) -> usize {
-        self.window.len() / self.dtype.size()
+        self.bytes().len() / self.dtype.size()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.window.is_empty()
+        self.bytes().is_empty()
     }
 
     pub fn bytes(&self) -> &[u8] {
-        match &self.memory {
-            Memory::Owned(elements) => elements.bytes(),
-            Memory::Shared(memory) => &(**memory).as_ref()[self.window.clone()],
-        }
+        self.memory.bytes()
     }
 
     /// The bytes to write to, copied first if anything shares them. A `Bool` must be left 0 or 1.
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        if !matches!(&self.memory, Memory::Owned(elements) if Arc::strong_count(elements) == 1) {
-            self.memory = Memory::copy(self.bytes(), self.dtype.size());
+        if Arc::get_mut(&mut self.memory).and_then(|memory| memory.bytes_mut()).is_none() {
+            self.memory = copied(self.bytes(), self.dtype.size());
         }
-        let Memory::Owned(elements) = &mut self.memory else { unreachable!("the bytes were just copied") };
-        Arc::get_mut(elements).expect("nothing shares the bytes").bytes_mut()
+        Arc::get_mut(&mut self.memory).and_then(|memory| memory.bytes_mut()).expect("nothing shares the bytes")
     }
 
     /// # Panics
@@ -154,13 +178,31 @@ impl Tensor {
     /// If the number of elements differs.
     pub fn reshaped(&self, shape: impl Into<Vec<usize>>) -> Self {
         let shape = shape.into();
-        assert_eq!(byte_count(self.dtype, &shape), Ok(self.window.len()), "{:?} reshaped to {shape:?}", self.shape);
+        assert_eq!(byte_count(self.dtype, &shape), Ok(self.bytes().len()), "{:?} reshaped to {shape:?}", self.shape);
         Self { shape, ..self.clone() }
     }
 
     /// Every element as the nearest `f64`.
     pub fn to_f64_vec(&self) -> Vec<f64> {
         with_element!(self.dtype, T => self.as_slice::<T>().iter().map(|x| x.widen()).collect())
+    }
+
+    /// The largest magnitude that is finite, or zero. Weights are asked at each new shape, so a tensor and its clones
+    /// are read only once for it.
+    pub fn largest_finite(&self) -> f32 {
+        *self.memory.largest().get_or_init(|| match self.dtype {
+            // Magnitudes order like their bits, and a maximum of integers is vectorised.
+            DType::F32 => {
+                let bits = self.as_slice::<f32>().iter().map(|x| x.abs().to_bits().cast_signed());
+                let finite = bits.map(|bits| if bits < f32::INFINITY.to_bits().cast_signed() { bits } else { 0 });
+                f32::from_bits(finite.fold(0, i32::max).cast_unsigned())
+            }
+            DType::I8 => self.as_slice::<i8>().iter().fold(0, |most, x| x.unsigned_abs().max(most)).into(),
+            dtype => with_element!(dtype, T => {
+                let magnitudes = self.as_slice::<T>().iter().map(|x| x.widen().abs());
+                magnitudes.filter(|x| x.is_finite()).fold(0.0, f64::max) as f32
+            }),
+        })
     }
 
     /// The elements of an `I32` or `I64` tensor, the types that hold indices and shapes.

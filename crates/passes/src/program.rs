@@ -59,11 +59,18 @@ impl TensorInfo {
 
     /// [`TensorInfo::operand`], with what a look at a constant's elements proves.
     pub(crate) fn examined_operand(&self) -> Operand {
-        let is_narrow =
-            |piece: &[i8]| piece.iter().fold(0, |most, code| code.unsigned_abs().max(most)) <= Operand::NARROW;
-        let narrow = matches!(&self.kind, TensorKind::Constant(codes) if codes.dtype() == DType::I8 && codes.as_slice().chunks(4096).all(is_narrow));
+        let narrow = matches!(&self.kind, TensorKind::Constant(codes) if is_narrow(codes));
         Operand { narrow, ..self.operand() }
     }
+}
+
+/// See [`Operand::narrow`].
+fn is_narrow(codes: &Tensor) -> bool {
+    // Weights of the full range show it early, which spares reading them all.
+    const FIRST_LOOK: usize = 4096;
+    codes.dtype() == DType::I8
+        && codes.as_slice::<i8>().iter().take(FIRST_LOOK).all(|code| code.unsigned_abs() <= Operand::NARROW)
+        && codes.largest_finite() <= Operand::NARROW.into()
 }
 
 #[derive(Clone, Debug, PartialEq)]

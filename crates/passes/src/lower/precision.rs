@@ -106,7 +106,8 @@ fn risks(graph: &Graph, range: Option<Range>) -> Vec<Risk> {
     let mut risks = vec![Risk::None; graph.values.len()];
     let Some(range) = range else { return risks };
     for (risk, value) in risks.iter_mut().zip(&graph.values) {
-        match value.constant.as_ref().map(largest_finite) {
+        // Infinities and NaNs keep their meaning in any floating-point type, so they do not count.
+        match value.constant.as_ref().map(Tensor::largest_finite) {
             Some(magnitude) if magnitude > range.most => *risk = Risk::Huge,
             Some(magnitude) if magnitude > 0.0 && magnitude < range.least => *risk = Risk::Delicate,
             _ => {}
@@ -159,15 +160,4 @@ fn result_risk(graph: &Graph, node: &Node, risks: &[Risk]) -> Risk {
         }
         _ => inherited,
     }
-}
-
-/// Infinities and NaNs keep their meaning in any floating-point type, so they do not count.
-fn largest_finite(tensor: &Tensor) -> f32 {
-    if tensor.dtype() != DType::F32 {
-        return tensor.to_f64_vec().into_iter().filter(|x| x.is_finite()).fold(0.0, |most, x| x.abs().max(most)) as f32;
-    }
-    // Magnitudes order like their bits, and a maximum of integers is vectorised.
-    let bits = tensor.as_slice::<f32>().iter().map(|x| x.abs().to_bits().cast_signed());
-    let finite = bits.map(|bits| if bits < f32::INFINITY.to_bits().cast_signed() { bits } else { 0 });
-    f32::from_bits(finite.fold(0, i32::max).cast_unsigned())
 }

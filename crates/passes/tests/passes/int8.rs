@@ -95,6 +95,21 @@ fn weights_and_tables_stay_in_one_byte() {
 }
 
 #[test]
+fn weights_are_narrow_only_while_every_one_is() {
+    let is_narrow = |weights: &Tensor| {
+        let text =
+            "input %x: u8[1,5000]\ninput %z: u8[]\nconst %w: i8[5000,1] = @0\n%y = matmul(%x, %w, %z)\noutput y = %y";
+        let graph = Graph::parse_with_table(text, std::slice::from_ref(weights)).unwrap();
+        lower(&graph, &CPU, &Options::default()).unwrap().tasks[0].inputs[1].narrow
+    };
+    let mut weights = Tensor::from_vec([5000, 1], vec![-64i8; 5000]);
+    assert!(is_narrow(&weights));
+    // The tensor has remembered its range, and must forget it.
+    weights.bytes_mut()[4999] = 65;
+    assert!(!is_narrow(&weights));
+}
+
+#[test]
 fn padding_with_code_zero_is_not_a_convolutions_own() {
     let body = "input %x: u8[1,8,6]
         weights %q: i8[8,8,3]
