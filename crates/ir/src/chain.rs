@@ -107,3 +107,40 @@ impl Task {
         [0].into_iter().chain(later).chain([nodes.len()]).tuple_windows().map(link).collect()
     }
 }
+
+/// The tasks that a chain can be made of. All are on fp32 operands, and their weights are constant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkKind {
+    /// A convolution over all channels, with one tap.
+    Pointwise,
+    /// The same with more taps.
+    Dense,
+    /// A depthwise convolution or a pooling.
+    Window,
+    /// A mean or the like, over each channel of an image.
+    Squeeze,
+    /// Rows times one matrix.
+    Product,
+}
+
+impl Task {
+    /// `None` if it can be no link of a chain.
+    pub fn link_kind(&self) -> Option<LinkKind> {
+        let anchor = self.anchors().exactly_one().ok()?;
+        let shape = |at: usize| self.graph.ty(anchor.inputs[at]).extents();
+        let has_weights = || self.input_number(anchor.inputs[1]).is_some_and(|input| self.inputs[input].constant);
+        Some(match &anchor.op {
+            _ if self.operands().any(|(_, operand)| operand.storage != crate::DType::F32) => return None,
+            Op::Conv(_) | Op::MatMul(_) if !has_weights() => return None,
+            Op::Conv(conv) if conv.groups == 1 && shape(1)[2..].iter().all(|&taps| taps == 1) => LinkKind::Pointwise,
+            Op::Conv(conv) if conv.groups == 1 => LinkKind::Dense,
+            Op::Conv(conv) if shape(1)[..2] == [conv.groups, 1] => LinkKind::Window,
+            Op::Pool(_) => LinkKind::Window,
+            Op::Reduce(reduce) if reduce.keep_dims && reduce.axes.iter().copied().eq(2..shape(0).len().max(3)) => {
+                LinkKind::Squeeze
+            }
+            Op::MatMul(product) if !product.transpose_a && shape(1).len() == 2 => LinkKind::Product,
+            _ => return None,
+        })
+    }
+}

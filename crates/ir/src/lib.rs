@@ -18,7 +18,7 @@ mod types;
 mod verify;
 mod view;
 
-pub use chain::Link;
+pub use chain::{Link, LinkKind};
 pub use dim::{Bindings, Dim};
 pub use dtype::{DType, Element};
 pub use error::{Error, Result};

@@ -2,74 +2,44 @@
 //! does is the schedule's choice. What is joined depends on shapes alone, so a module's decisions hold on any CPU.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use itertools::Itertools;
-use rtvm_ir::{DType, Op, Result, Task};
+use rtvm_ir::{LinkKind, Result, Task};
 
 use crate::{Device, Program, Step, TensorKind, Work};
 
 /// Elements of one image. A smaller tensor stays in a cache anyway.
 const LARGE: usize = 32 << 10;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    /// A convolution over all channels, with one tap or more.
-    Pointwise,
-    Dense,
-    /// A depthwise convolution or a pooling.
-    Window,
-    /// A mean or the like, over each channel of an image.
-    Squeeze,
-    Product,
-}
-
-fn kind(task: &Task) -> Option<Kind> {
-    let anchor = task.anchors().exactly_one().ok().filter(|anchor| !anchor.is_integer_contraction())?;
-    let shape = |at: usize| task.graph.ty(anchor.inputs[at]).extents();
-    let has_weights = || task.input_number(anchor.inputs[1]).is_some_and(|input| task.inputs[input].constant);
-    let all_floats = task.operands().all(|(_, operand)| operand.storage == DType::F32);
-    Some(match &anchor.op {
-        _ if !all_floats => return None,
-        Op::Conv(_) | Op::MatMul(_) if !has_weights() => return None,
-        Op::Conv(conv) if conv.groups == 1 && shape(1)[2..].iter().all(|&taps| taps == 1) => Kind::Pointwise,
-        Op::Conv(conv) if conv.groups == 1 => Kind::Dense,
-        Op::Conv(conv) if shape(1)[..2] == [conv.groups, 1] => Kind::Window,
-        Op::Pool(_) => Kind::Window,
-        Op::Reduce(reduce) if reduce.keep_dims && reduce.axes.iter().copied().eq(2..shape(0).len().max(3)) => {
-            Kind::Squeeze
-        }
-        Op::MatMul(product) if !product.transpose_a && shape(1).len() == 2 => Kind::Product,
-        _ => return None,
-    })
-}
-
-/// How many of these linked tasks make a chain.
-fn length(tasks: &[&Task]) -> usize {
-    use Kind::{Dense, Pointwise, Product, Squeeze, Window};
-    let kinds: Vec<Kind> = tasks.iter().map_while(|task| kind(task)).collect();
-    let Some(anchor) = tasks[0].anchor().filter(|_| kinds.len() > 1) else { return 1 };
-    let elements = |value| tasks[0].graph.ty(value).elements().extent();
-    let [read, result] = [anchor.inputs[0], anchor.output()].map(elements);
-    let images = tasks[0].graph.ty(anchor.output()).extents()[0];
-    match kinds[..] {
-        // Worth offering only while both matrices are small beside what passes between them.
-        [Product, Product, ..] if result >= LARGE.max(2 * read).max(2 * elements(anchor.inputs[1])) => 2,
-        [Squeeze, Pointwise, Pointwise, ..] if images > 1 || read < LARGE => 3,
-        _ if result / images < LARGE => 1,
-        [Pointwise | Dense, Window, Pointwise, ..] => 3,
-        [Pointwise | Dense, Window | Squeeze, ..] | [Window, Pointwise, ..] => 2,
-        _ => 1,
-    }
-}
+const MOST_LINKS: usize = 3;
 
 pub(super) fn run(program: &mut Program) -> Result<()> {
+    let chains = find(program);
+    if chains.is_empty() {
+        return Ok(());
+    }
+    for range in chains.into_iter().rev() {
+        let steps = &program.steps[range.clone()];
+        let (task, sources) = Task::chain(&steps.iter().filter_map(|step| cpu_task(program, step)).collect_vec())?;
+        let joined = Step {
+            work: Work::Kernel(program.tasks.len()),
+            inputs: sources.into_iter().map(|(step, input)| steps[step].inputs[input]).collect(),
+            origins: steps.iter().flat_map(|step| step.origins.iter().cloned()).unique().collect(),
+            ..steps[steps.len() - 1].clone()
+        };
+        program.tasks.push(task);
+        program.steps.splice(range, [joined]);
+    }
+    renumber_tasks(program);
+    Ok(())
+}
+
+/// The steps of each chain.
+fn find(program: &Program) -> Vec<Range<usize>> {
     let mut uses = vec![0; program.tensors.len()];
     let operands = program.steps.iter().flat_map(|step| step.inputs.iter().chain(&step.outputs));
     operands.for_each(|&tensor| uses[program.root(tensor).0] += 1);
-    let task = |step: &Step| match step.work {
-        Work::Kernel(task) if step.device == Device::Cpu => Some(&program.tasks[task]),
-        _ => None,
-    };
+    let task = |step: &Step| cpu_task(program, step);
     let is_linked = |before: &Step, after: &Step| {
         let (Some(writer), Some(reader)) = (task(before), task(after)) else { return false };
         let (passed, Some(anchor)) = (before.outputs[0], reader.anchor()) else { return false };
@@ -86,30 +56,41 @@ pub(super) fn run(program: &mut Program) -> Result<()> {
     for linked in program.steps.chunk_by(is_linked) {
         let (tasks, mut at) = (linked.iter().filter_map(task).collect_vec(), 0);
         while at + 1 < tasks.len() {
-            let count = length(&tasks[at..tasks.len().min(at + 3)]);
+            let count = length(&tasks[at..tasks.len().min(at + MOST_LINKS)]);
             if count > 1 {
-                chains.push((start + at..start + at + count, Task::chain(&tasks[at..at + count])?));
+                chains.push(start + at..start + at + count);
             }
             at += count;
         }
         start += linked.len();
     }
-    if chains.is_empty() {
-        return Ok(());
+    chains
+}
+
+fn cpu_task<'a>(program: &'a Program, step: &Step) -> Option<&'a Task> {
+    match step.work {
+        Work::Kernel(task) if step.device == Device::Cpu => Some(&program.tasks[task]),
+        _ => None,
     }
-    for (range, (task, origins)) in chains.into_iter().rev() {
-        let steps = &program.steps[range.clone()];
-        let joined = Step {
-            work: Work::Kernel(program.tasks.len()),
-            inputs: origins.into_iter().map(|(step, input)| steps[step].inputs[input]).collect(),
-            origins: steps.iter().flat_map(|step| step.origins.iter().cloned()).unique().collect(),
-            ..steps[steps.len() - 1].clone()
-        };
-        program.tasks.push(task);
-        program.steps.splice(range, [joined]);
+}
+
+/// How many of these linked tasks make a chain.
+fn length(tasks: &[&Task]) -> usize {
+    use LinkKind::{Dense, Pointwise, Product, Squeeze, Window};
+    let kinds = tasks.iter().map_while(|task| task.link_kind()).collect_vec();
+    let Some(anchor) = tasks[0].anchor().filter(|_| kinds.len() > 1) else { return 1 };
+    let elements = |value| tasks[0].graph.ty(value).elements().extent();
+    let [read, result] = [anchor.inputs[0], anchor.output()].map(elements);
+    let images = tasks[0].graph.ty(anchor.output()).extents()[0];
+    match kinds[..] {
+        // Worth offering only while both matrices are small beside what passes between them.
+        [Product, Product, ..] if result >= LARGE.max(2 * read).max(2 * elements(anchor.inputs[1])) => 2,
+        [Squeeze, Pointwise, Pointwise, ..] if images > 1 || read < LARGE => 3,
+        _ if result / images < LARGE => 1,
+        [Pointwise | Dense, Window, Pointwise, ..] => 3,
+        [Pointwise | Dense, Window | Squeeze, ..] | [Window, Pointwise, ..] => 2,
+        _ => 1,
     }
-    renumber_tasks(program);
-    Ok(())
 }
 
 /// Leaves each task that a step runs once, in the order of the steps.

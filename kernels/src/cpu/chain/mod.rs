@@ -14,7 +14,7 @@ use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
 
 use itertools::Itertools;
-use rtvm_ir::{Layout, Link, Node, Op, Task, WindowAxis};
+use rtvm_ir::{Layout, Link, LinkKind, Node, Op, Task, WindowAxis};
 use rtvm_kir::Cpu;
 
 use self::part::Part;
@@ -196,22 +196,13 @@ fn product_row_axis(shape: &[usize]) -> usize {
 /// A link's window along the rows, or `None` if the link cannot be cut into strips. Which chains are worth forming is
 /// for the pass `chains` to say, but a stored task may hold any.
 fn row_window(link: &Task, axis: usize, has_channels: bool) -> Option<WindowAxis> {
-    let anchor = link.anchor().filter(|_| link.operands().all(|(_, operand)| operand.storage.is_float()))?;
-    let (graph, input) = (&link.graph, link.graph.ty(anchor.inputs[0]).extents());
-    let has_constant_weights = || link.input_number(anchor.inputs[1]).is_some_and(|input| link.inputs[input].constant);
-    match &anchor.op {
-        Op::MatMul(product) if !product.transpose_a && graph.ty(anchor.inputs[1]).rank() == 2 => {
-            has_constant_weights().then(|| sliding::pointwise(input[axis]))
-        }
+    let (kind, anchor) = link.link_kind().zip(link.anchor())?;
+    let rows = *link.graph.ty(anchor.inputs[0]).extents().get(axis)?;
+    match kind {
+        LinkKind::Product => Some(sliding::pointwise(rows)),
         _ if !has_channels => None,
-        Op::Conv(conv) if conv.groups == 1 || is_depthwise(graph, anchor) => {
-            has_constant_weights().then(|| sliding::axes(graph, anchor)[0])
-        }
-        Op::Pool(_) => Some(sliding::axes(graph, anchor)[0]),
-        Op::Reduce(reduce) if reduce.keep_dims && reduce.axes.iter().copied().eq(2..input.len()) => {
-            Some(WindowAxis { kernel: input[2], output: 1, ..sliding::pointwise(input[2]) })
-        }
-        _ => None,
+        LinkKind::Pointwise | LinkKind::Dense | LinkKind::Window => Some(sliding::axes(&link.graph, anchor)[0]),
+        LinkKind::Squeeze => Some(WindowAxis { kernel: rows, output: 1, ..sliding::pointwise(rows) }),
     }
 }
 
