@@ -160,6 +160,13 @@ impl Family {
     pub const ALL: [Family; 6] = [Self::Amd, Self::Intel, Self::Apple, Self::Nvidia, Self::Software, Self::Generic];
 
     pub fn name(self) -> &'static str {
-        ["amd", "intel", "apple", "nvidia", "software", "generic"][self as usize]
+        match self {
+            Self::Amd => "amd",
+            Self::Intel => "intel",
+            Self::Apple => "apple",
+            Self::Nvidia => "nvidia",
+            Self::Software => "software",
+            Self::Generic => "generic",
+        }
     }
 }

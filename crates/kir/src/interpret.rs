@@ -30,8 +30,11 @@ pub fn interpret(kernel: &Kernel, arguments: &mut [Vec<u8>], extents: &[i64]) ->
     if arguments.len() < kernel.arguments() || extents.len() != kernel.extents {
         return Err(Fault::Arguments { buffers: kernel.arguments(), extents: kernel.extents });
     }
-    let mut lanes = 0;
-    let first_lanes = kernel.vars.iter().map(|ty| (lanes, lanes += ty.lanes).0).collect();
+    let (mut first_lanes, mut lanes) = (Vec::with_capacity(kernel.vars.len()), 0);
+    for ty in &kernel.vars {
+        first_lanes.push(lanes);
+        lanes += ty.lanes;
+    }
     let thread = Thread { indices: vec![0; kernel.vars.len()], lanes: vec![0.0; lanes] };
     let mut machine = Machine {
         kernel,
@@ -79,16 +82,16 @@ impl Machine<'_> {
             match statement {
                 Stmt::Let(var, value) | Stmt::Set(var, value) => self.assign(*var, value, active)?,
                 Stmt::Store(access, value) => {
-                    for (&thread, lane) in itertools::iproduct!(active, 0..self.kernel.type_of(*value).lanes) {
-                        let is_bits = self.kernel.type_of(*value).scalar == Scalar::I32;
-                        self.store(thread, access, lane, self.lane(thread, *value, lane), is_bits)?;
+                    let Type { scalar, lanes } = self.kernel.type_of(*value);
+                    for (&thread, lane) in itertools::iproduct!(active, 0..lanes) {
+                        self.store(thread, access, lane, self.lane(thread, *value, lane), scalar)?;
                     }
                 }
                 Stmt::StartCopy { to, from, .. } => {
                     let lanes = CHUNK_BYTES / self.kernel.buffer(to.buffer).element.bytes();
                     for (&thread, lane) in itertools::iproduct!(active, 0..lanes) {
                         if self.locate(thread, to, lane)?.is_some() {
-                            self.store(thread, to, lane, self.load(thread, from, lane)?, false)?;
+                            self.store(thread, to, lane, self.load(thread, from, lane)?, Scalar::F32)?;
                         }
                     }
                 }
@@ -324,7 +327,8 @@ impl Machine<'_> {
         })
     }
 
-    fn store(&mut self, thread: usize, access: &Access, lane: usize, value: f32, is_bits: bool) -> Result<(), Fault> {
+    /// `value` is a lane of a variable of the type `held`.
+    fn store(&mut self, thread: usize, access: &Access, lane: usize, value: f32, held: Scalar) -> Result<(), Fault> {
         let Some((_, range)) = self.locate(thread, access, lane)? else { return Ok(()) };
         let buffer = self.kernel.buffer(access.buffer);
         let bytes = match buffer.memory {
@@ -337,7 +341,7 @@ impl Machine<'_> {
         match buffer.element {
             Scalar::F16 => bytes.copy_from_slice(&f16::from_f32(value).to_le_bytes()),
             Scalar::Bf16 => bytes.copy_from_slice(&bf16::from_f32(value).to_le_bytes()),
-            _ if is_bits || buffer.element == Scalar::F32 => bytes.copy_from_slice(&value.to_le_bytes()),
+            _ if held == Scalar::I32 || buffer.element == Scalar::F32 => bytes.copy_from_slice(&value.to_le_bytes()),
             _ => bytes.copy_from_slice(&(value as i64).to_le_bytes()[..buffer.element.bytes()]),
         }
         Ok(())

@@ -7,15 +7,13 @@
 mod builder;
 mod gpu;
 mod index;
-mod inline;
 mod interpret;
 mod kernel;
-mod math;
 mod print;
 mod target;
 mod verify;
 
-pub use builder::{Builder, gcd};
+pub use builder::Builder;
 pub use gpu::{Adapter, Family, Gpu};
 pub use index::{Condition, Index};
 pub use interpret::{Fault, interpret, round_to_tf32};

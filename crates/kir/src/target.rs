@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::Gpu;
 
 /// The hardware that code is generated for.
+///
+/// Tuning stores hold it serialised. So the names of fields and variants in it stay, and a new field needs a default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Target {
     Cpu(Cpu),

@@ -1,8 +1,9 @@
 //! Reading and writing tensors a vector at a time. A vector lies wholly inside its tensor or wholly outside, where it
 //! touches no memory; so padding lanes are never read, and a template needs no special case for an edge.
 
+use num_integer::gcd;
 use rtvm_ir::{Task, ValueId};
-use rtvm_kir::{Access, Builder, CHUNK_BYTES, Condition, Expr, Index, Mask, Scalar, Type, Var, gcd};
+use rtvm_kir::{Access, Builder, CHUNK_BYTES, Condition, Expr, Index, Mask, Scalar, Type, Var};
 
 use super::packed::Packed;
 use crate::Role;
@@ -49,7 +50,7 @@ pub fn main_axis(expression: &Expression) -> Option<usize> {
 
 /// The most lanes that divide all of these numbers.
 pub fn lanes_dividing(numbers: impl IntoIterator<Item = usize>) -> usize {
-    numbers.into_iter().fold(CHUNK_BYTES as i64, |lanes, number| gcd(lanes, number as i64)) as usize
+    numbers.into_iter().fold(CHUNK_BYTES, gcd)
 }
 
 /// The most lanes of a vector along this axis.

@@ -12,8 +12,9 @@ mod winograd;
 
 use std::sync::OnceLock;
 
+use num_integer::gcd;
 use rtvm_ir::{DType, Node, Op, Operand, Precision, Task, WindowAxis};
-use rtvm_kir::{Cpu, gcd};
+use rtvm_kir::Cpu;
 
 pub use self::model::TERMS;
 use self::nest::Nest;
@@ -129,7 +130,7 @@ impl Contraction {
         }
         problem.in_place = problem.input_in_place(task);
         problem.run = match problem.in_place.as_ref().map(|(_, axes)| axes[batch]) {
-            Some(Axis::Blocked { block, .. }) => gcd(block as i64, problem.steps() as i64) as usize,
+            Some(Axis::Blocked { block, .. }) => gcd(block, problem.steps()),
             _ => divisors(problem.steps()).filter(|&run| run <= LONGEST_RUN).max().unwrap_or(1),
         };
         problem.half = strassen::halved(&problem).map(Box::new);

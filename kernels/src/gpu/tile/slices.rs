@@ -1,6 +1,7 @@
 //! An operand's slices in shared memory: `[slot, row, chunk]`, with each row's chunks swizzled.
 
-use rtvm_kir::{Access, BufferId, Builder, CHUNK_BYTES, Index, Scalar, gcd};
+use num_integer::gcd;
+use rtvm_kir::{Access, BufferId, Builder, CHUNK_BYTES, Index, Scalar};
 
 use super::Engine;
 
@@ -48,7 +49,7 @@ impl Slices {
     pub fn at(&self, b: &mut Builder, slice: &Index, row: &Index, chunk: &Index) -> Access {
         let Extents { slots, rows, chunks } = self.extents;
         // So many consecutive rows start in different banks as they are. The chunks of later ones trade places.
-        let unswizzled = LINE / gcd(chunks as i64, LINE as i64) as usize;
+        let unswizzled = LINE / gcd(chunks, LINE);
         let span = (self.period / unswizzled).max(1);
         let turn = b.remainder(row, span * unswizzled);
         let (turn, within) = (b.quotient(&turn, unswizzled), b.remainder(chunk, span));

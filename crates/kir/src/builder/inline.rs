@@ -1,12 +1,12 @@
 //! One CPU kernel's work item as part of another's, which is how templates compose.
 
-use crate::{Access, BufferId, Builder, Condition, Expr, Index, Kernel, Mask, Memory, Stmt, Var};
+use crate::{Access, Buffer, BufferId, Builder, Condition, Expr, Index, Kernel, Mask, Memory, Stmt, Var};
 
 impl Builder {
     /// Writes out the work item of this number. Each of the kernel's arguments is a buffer from some element on; its own
     /// local memory starts at the byte `scratch`.
     pub fn inline(&mut self, kernel: &Kernel, item: &Index, arguments: &[(BufferId, Index)], scratch: usize) {
-        let buffer = |buffer: &crate::Buffer| match buffer.memory {
+        let buffer = |buffer: &Buffer| match buffer.memory {
             Memory::Global { argument, .. } => {
                 let (outer, start) = &arguments[argument];
                 assert_eq!(self.element_of(*outer), buffer.element, "an argument keeps its type");
@@ -63,25 +63,25 @@ impl Renaming<'_> {
     }
 
     fn expression(&self, expression: &Expr) -> Expr {
-        let v = |var: &Var| self.var(*var);
+        let renamed = |var: &Var| self.var(*var);
         match expression {
             Expr::Index(op, a, b) => Expr::Index(*op, self.index(a), self.index(b)),
             Expr::Constant(value) => Expr::Constant(*value),
-            Expr::Copy(x) => Expr::Copy(v(x)),
+            Expr::Copy(x) => Expr::Copy(renamed(x)),
             Expr::Load(access) => Expr::Load(self.access(access)),
-            Expr::Unary(op, x) => Expr::Unary(*op, v(x)),
-            Expr::Binary(op, a, b) => Expr::Binary(*op, v(a), v(b)),
-            Expr::Fma(a, b, c) => Expr::Fma(v(a), v(b), v(c)),
+            Expr::Unary(op, x) => Expr::Unary(*op, renamed(x)),
+            Expr::Binary(op, a, b) => Expr::Binary(*op, renamed(a), renamed(b)),
+            Expr::Fma(a, b, c) => Expr::Fma(renamed(a), renamed(b), renamed(c)),
             Expr::Select { comparison, left, right, then, otherwise } => Expr::Select {
                 comparison: *comparison,
-                left: v(left),
-                right: v(right),
-                then: v(then),
-                otherwise: v(otherwise),
+                left: renamed(left),
+                right: renamed(right),
+                then: renamed(then),
+                otherwise: renamed(otherwise),
             },
-            Expr::AcrossLanes(op, x) => Expr::AcrossLanes(*op, v(x)),
-            Expr::Lanes(lanes) => Expr::Lanes(lanes.iter().map(|(var, lane)| (v(var), *lane)).collect()),
-            Expr::Choose(condition, a, b) => Expr::Choose(self.condition(condition), v(a), v(b)),
+            Expr::AcrossLanes(op, x) => Expr::AcrossLanes(*op, renamed(x)),
+            Expr::Lanes(lanes) => Expr::Lanes(lanes.iter().map(|(var, lane)| (renamed(var), *lane)).collect()),
+            Expr::Choose(condition, a, b) => Expr::Choose(self.condition(condition), renamed(a), renamed(b)),
             Expr::FromIndex(index) => Expr::FromIndex(self.index(index)),
             other => unreachable!("a CPU's kernel of floats has no {other:?}"),
         }
