@@ -9,6 +9,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use rtvm_ir::{DType, Declared, Dim, Graph, Node, Scan, Tensor, TensorType, Value, ValueId};
 
+use crate::checks::keep_checks;
 use crate::error::{Result, require};
 use crate::site::Site;
 use crate::term::Term;
@@ -61,6 +62,7 @@ impl Draft {
             ids.extend(outputs.into_iter().zip(added.outputs.iter().copied()));
         }
         self.outputs.iter().enumerate().for_each(|(index, id)| graph.add_output(format!("out{index}"), ids[id]));
+        keep_checks(&mut graph)?;
         Ok(graph.into())
     }
 }

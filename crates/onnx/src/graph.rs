@@ -7,6 +7,7 @@ use rtvm_ir::Graph;
 use tract_onnx::pb::{GraphProto, NodeProto};
 
 use crate::builder::Builder;
+use crate::checks::keep_checks;
 use crate::error::Refusal;
 use crate::external::Files;
 use crate::function::Functions;
@@ -49,7 +50,7 @@ pub(crate) fn import(
         }
         graph.add_output(name, value);
     }
-    graph.verify().map_err(|error| Problem::Invalid(error.to_string()))?;
+    keep_checks(&mut graph).and_then(|()| graph.verify()).map_err(|error| Problem::Invalid(error.to_string()))?;
     Ok(graph)
 }
 

@@ -8,6 +8,7 @@ mod axes;
 mod body;
 mod builder;
 mod census;
+mod checks;
 mod decode;
 mod error;
 mod extents;

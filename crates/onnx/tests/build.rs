@@ -122,6 +122,14 @@ pub fn float(name: &str, f: f32) -> AttributeProto {
     AttributeProto { f, ..attribute(name, AttributeType::Float) }
 }
 
+/// A graph attribute, from the names of its inputs and outputs and the lines of its nodes.
+pub fn subgraph(name: &str, inputs: &str, lines: &[&str], outputs: &str) -> AttributeProto {
+    let ports = |names: &str| names.split_whitespace().map(|name| info(name, "")).collect();
+    let node = lines.iter().map(|line| node(line, &[])).collect();
+    let graph = GraphProto { input: ports(inputs), node, output: ports(outputs), ..Default::default() };
+    AttributeProto { g: Some(graph), ..attribute(name, AttributeType::Graph) }
+}
+
 pub fn text(name: &str, text: &str) -> AttributeProto {
     AttributeProto { s: text.into(), ..attribute(name, AttributeType::String) }
 }

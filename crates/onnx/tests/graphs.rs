@@ -1,9 +1,8 @@
 //! Exporters' habits, shape arithmetic, and what is refused.
 
-use tract_onnx::pb::attribute_proto::AttributeType;
-use tract_onnx::pb::{AttributeProto, GraphProto};
+use rtvm_ir::Tensor;
 
-use crate::build::{Onnx, attribute, float, floats, info, int, ints, node, text};
+use crate::build::{Onnx, float, floats, info, int, ints, subgraph, text};
 
 #[test]
 fn weights_listed_as_inputs_are_constants() {
@@ -21,10 +20,7 @@ fn each_unnamed_open_extent_is_a_symbol_of_its_own() {
 
 #[test]
 fn an_input_of_one_branch_may_be_a_stand_in_of_another_size() {
-    let branch = |name, line| {
-        let graph = GraphProto { node: vec![node(line, &[])], output: vec![info("r", "")], ..Default::default() };
-        AttributeProto { g: Some(graph), ..attribute(name, AttributeType::Graph) }
-    };
+    let branch = |name, line| subgraph(name, "", &[line], "r");
     let branches = [branch("then_branch", "r = Add x past"), branch("else_branch", "r = Neg x")];
     let model = Onnx::new(17).input("flag", "1").input("x", "n t").input("past", "n t");
     let graph = model.node("c = Cast flag", &[int("to", 9)]).node("y = If c", &branches).import();
@@ -62,8 +58,7 @@ fn a_malformed_graph_is_refused() {
 
 #[test]
 fn all_unsupported_operators_are_listed_at_once() {
-    let branch = GraphProto { node: vec![node("inner = StringSplit e", &[])], ..Default::default() };
-    let branch = AttributeProto { g: Some(branch), ..attribute("then_branch", AttributeType::Graph) };
+    let branch = subgraph("then_branch", "", &["inner = StringSplit e"], "inner");
     let mut model = Onnx::new(17).input("x", "2").node("y = If x", &[branch]).node("e = com.example.Relu d", &[]);
     for line in ["a = StringNormalizer x", "b = StringNormalizer a", "c = StringNormalizer b", "d = StringNormalizer c"]
     {
@@ -165,7 +160,7 @@ fn data_that_does_not_suit_a_node_is_an_error_that_names_it() {
         ("y = Pad x i", [-2.0, -2.0], "negative extent"),
     ] {
         let graph = Onnx::new(17).input("x", "2").node("i = Cast x", &[int("to", 7)]).node(line, &[]).import();
-        let error = rtvm_ops::run_graph(&graph, &[rtvm_ir::Tensor::from_vec::<f32>([2], data.into())]).unwrap_err();
+        let error = rtvm_ops::run_graph(&graph, &[Tensor::from_vec::<f32>([2], data.into())]).unwrap_err();
         assert!(error.to_string().starts_with("node 'Y'") && error.to_string().contains(expected), "{line}: {error}");
     }
 }
@@ -187,5 +182,20 @@ fn random_numbers_have_their_distribution_and_follow_the_seed() {
         assert!(moment(1).abs() < 0.02 * f64::sqrt(variance) && (moment(2) / variance - 1.0).abs() < 0.03, "{line}");
         let reseeded = draw(line, &[&attributes[..], &[float("seed", 7.0)]].concat());
         assert!(numbers == draw(line, &attributes) && numbers != reseeded, "{line}");
+    }
+}
+
+#[test]
+fn a_value_that_is_only_measured_keeps_its_check() {
+    let measured = ["s = Squeeze x", "y = Shape s"];
+    let direct = measured.iter().fold(Onnx::new(17).input("x", "n 2"), |model, line| model.node(line, &[]));
+    let branches = ["then_branch", "else_branch"]
+        .map(|name| subgraph(name, "", &["s = Squeeze x", "t = Shape s", "u = Size t"], "u"));
+    let nested = Onnx::new(17).input("x", "n 2").node("m = ReduceMax x", &[]).node("c = Cast m", &[int("to", 9)]);
+    for (model, expected) in [(direct, vec![3.0, 2.0]), (nested.node("y = If c", &branches), vec![2.0])] {
+        assert_eq!(model.run(&[3, 2], &[0.0; 6]), expected);
+        let simplified = rtvm_passes::simplify(model.import(), &Default::default()).unwrap();
+        let error = rtvm_ops::run_graph(&simplified, &[Tensor::from_vec([1, 2], vec![0f32; 2])]).unwrap_err();
+        assert!(error.to_string().contains("an open extent of 1 changes the result's rank"), "{error}");
     }
 }
