@@ -19,6 +19,8 @@ const DEEPEST: usize = 32;
 pub(crate) struct Scope<'a> {
     pub builder: &'a Builder,
     pub opset: i64,
+    /// Whether its nodes may run more than once in one run of the model.
+    pub repeats: bool,
     /// Whose names a subgraph sees too.
     parent: Option<&'a Scope<'a>>,
     /// Tells apart the nodes of several calls of a function.
@@ -33,11 +35,12 @@ pub(crate) struct Scope<'a> {
 impl<'a> Scope<'a> {
     pub(crate) fn new(builder: &'a Builder, opset: i64) -> Self {
         let (prefix, values, weights) = Default::default();
-        Self { builder, opset, parent: None, prefix, depth: 0, values, weights }
+        Self { builder, opset, repeats: false, parent: None, prefix, depth: 0, values, weights }
     }
 
-    pub(crate) fn nested(&'a self) -> Self {
+    pub(crate) fn nested(&'a self, repeats: bool) -> Self {
         Self {
+            repeats: self.repeats || repeats,
             parent: Some(self),
             prefix: self.prefix.clone(),
             depth: self.depth + 1,
@@ -107,7 +110,8 @@ impl<'a> Scope<'a> {
         let outputs = match self.builder.functions.get(&name) {
             Some(function) => self.call(function, &node, label, &inputs, &wanted)?,
             None => {
-                let operator = operators::find(&name).expect("unsupported operators were refused");
+                // Most were refused beforehand, but not those in a graph that is a function's default attribute.
+                let operator = operators::find(&name).ok_or_else(|| refusal!("rtvm does not support this operator"))?;
                 Site::new(self, label, node.attribute, inputs, wanted).translate(operator)?
             }
         };
@@ -125,7 +129,12 @@ impl<'a> Scope<'a> {
     ) -> Result<Vec<Option<ValueId>>> {
         let opset = function.opset().unwrap_or(self.opset);
         require!(OPSETS.contains(&opset), "{}", Problem::Opset(opset));
-        let scope = Scope { prefix: format!("{label}/"), depth: self.depth + 1, ..Scope::new(self.builder, opset) };
+        let scope = Scope {
+            repeats: self.repeats,
+            prefix: format!("{label}/"),
+            depth: self.depth + 1,
+            ..Scope::new(self.builder, opset)
+        };
         let mut outputs = scope.translate(function.instantiate(node, wanted)?, inputs)?.into_iter();
         Ok(wanted.iter().map(|&wanted| if wanted { outputs.next() } else { None }).collect())
     }

@@ -94,12 +94,26 @@ impl<'m> Site<'m> {
         self.inputs.len()
     }
 
-    /// Adds the nodes of a subgraph to the graph, and gives its outputs.
-    pub(crate) fn inline(&self, subgraph: &GraphProto, inputs: &[Term]) -> Result<Vec<Term<'_>>> {
+    /// Whether the node lies in the body of a loop.
+    pub(crate) fn repeats(&self) -> bool {
+        self.scope.repeats
+    }
+
+    /// Adds the nodes of a subgraph that runs at most once, and gives its outputs.
+    pub(crate) fn inline_branch(&self, branch: &GraphProto) -> Result<Vec<Term<'_>>> {
+        self.inline(self.scope.nested(false), branch, &[])
+    }
+
+    /// Adds the nodes of one iteration of a subgraph, and gives its outputs.
+    pub(crate) fn inline_body(&self, body: &GraphProto, inputs: &[Term]) -> Result<Vec<Term<'_>>> {
+        self.inline(self.scope.nested(true), body, inputs)
+    }
+
+    fn inline(&self, scope: Scope, subgraph: &GraphProto, inputs: &[Term]) -> Result<Vec<Term<'_>>> {
         let (expected, found) = (inputs.len(), subgraph.input.len());
         require!(expected <= found, "expected a subgraph with {expected} inputs, found {found}");
         let inputs = inputs.iter().map(|input| input.id().map(Some)).collect::<Result<Vec<_>>>()?;
-        let outputs = self.scope.nested().translate(subgraph.clone(), &inputs)?;
+        let outputs = scope.translate(subgraph.clone(), &inputs)?;
         Ok(outputs.into_iter().map(|id| self.term(Ok(id))).collect())
     }
 

@@ -1,8 +1,11 @@
 //! Exporters' habits, shape arithmetic, and what is refused.
 
+use prost::Message;
 use rtvm_ir::Tensor;
+use tract_onnx::pb::attribute_proto::AttributeType;
+use tract_onnx::pb::{AttributeProto, FunctionProto};
 
-use crate::build::{Onnx, float, floats, info, int, ints, subgraph, text};
+use crate::build::{Onnx, attribute, float, floats, info, int, ints, node, subgraph, text};
 
 #[test]
 fn weights_listed_as_inputs_are_constants() {
@@ -198,4 +201,34 @@ fn a_value_that_is_only_measured_keeps_its_check() {
         let error = rtvm_ops::run_graph(&simplified, &[Tensor::from_vec([1, 2], vec![0f32; 2])]).unwrap_err();
         assert!(error.to_string().contains("an open extent of 1 changes the result's rank"), "{error}");
     }
+}
+
+#[test]
+fn random_numbers_in_a_loop_are_refused() {
+    let body = subgraph("body", "i c", &["r = RandomUniformLike x"], "c r");
+    let model = Onnx::new(17).input("x", "2").ints("n", &[3]).ints("one", &[1]).node("go = Cast one", &[int("to", 9)]);
+    assert!(model.node("y = Loop n go", &[body]).error().contains("each iteration would get the same ones"));
+}
+
+#[test]
+fn an_unsupported_operator_in_a_functions_default_is_refused() {
+    let refers = |name| AttributeProto { ref_attr_name: "g".into(), ..attribute(name, AttributeType::Graph) };
+    let node = vec![node("r = If c", &[refers("then_branch"), refers("else_branch")])];
+    let (input, output) = (vec!["c".into()], vec!["r".into()]);
+    let function = FunctionProto {
+        name: Some("F".into()),
+        domain: Some("local".into()),
+        input,
+        output,
+        node,
+        ..Default::default()
+    };
+    // tract's types lack a function's defaults, so those are written by their field numbers.
+    let mut function = function.encode_to_vec();
+    prost::encoding::message::encode(11, &subgraph("g", "", &["s = StringSplit c"], "s"), &mut function);
+    let model = Onnx::new(17).input("x", "").node("c = Cast x", &[int("to", 9)]).node("y = local.F c", &[]);
+    let mut bytes = model.bytes();
+    prost::encoding::bytes::encode(25, &function, &mut bytes);
+    let error = rtvm_onnx::import_bytes(&bytes).unwrap_err().to_string();
+    assert!(error.ends_with("(StringSplit): rtvm does not support this operator"), "{error}");
 }

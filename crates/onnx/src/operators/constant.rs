@@ -3,7 +3,7 @@
 use rtvm_ir::{DType, Dim, Random, Tensor, UnaryOp};
 
 use super::{Operator, operator};
-use crate::error::{Result, refusal};
+use crate::error::{Result, refusal, require};
 use crate::site::Site;
 use crate::tensor;
 use crate::term::Term;
@@ -58,7 +58,8 @@ pub(super) fn dtype_or(s: &Site, name: &str, default: DType) -> Result<DType> {
     s.attributes.int(name)?.filter(|&code| code != 0).map_or(Ok(default), tensor::dtype)
 }
 
-const SEEDED: &str = "the numbers follow from `seed`, or else the node's name, and are the same on every run";
+const SEEDED: &str =
+    "the numbers follow from `seed`, or else the node's name, and are the same on every run; not in the body of a loop";
 
 fn stated<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let shape = s.attributes.ints("shape")?.ok_or_else(|| refusal!("'shape' is missing"))?;
@@ -70,6 +71,7 @@ fn like_input<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
 }
 
 fn random<'s>(s: &'s Site<'s>, template: Term<'s>, normal: bool) -> Result<Term<'s>> {
+    require!(!s.repeats(), "random numbers in a loop are not supported, since each iteration would get the same ones");
     let of_name = || s.label.bytes().fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
     let x = template.apply(Random { seed: s.attributes.float("seed")?.map_or_else(of_name, f32::to_bits), normal });
     if normal {

@@ -21,17 +21,17 @@ fn branch<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let (condition, branches) =
         (s.input(0).reshape([]), [s.attributes.graph("then_branch")?, s.attributes.graph("else_branch")?]);
     if let Some(&[flag]) = condition.as_integers().as_deref() {
-        return s.set_outputs(&s.inline(&branches[usize::from(flag == 0)], &[])?);
+        return s.set_outputs(&s.inline_branch(&branches[usize::from(flag == 0)])?);
     }
     // Where only one branch suits the model's shapes, it is spelled out, and a run that needs the other one fails.
     let only = |taken: usize, why: String| {
         let (holds, other) = if taken == 0 { (condition, "else_branch") } else { (!condition, "then_branch") };
         let message = format!("this run needs '{other}', which is not supported: {why}");
-        let outputs = s.inline(&branches[taken], &[])?;
+        let outputs = s.inline_branch(&branches[taken])?;
         require!(outputs.iter().all(|x| !x.is_sequence()), "{why}");
         s.set_outputs(&outputs.into_iter().map(|x| x.provided(holds, &message)).collect_vec())
     };
-    let (first, second) = match branches.each_ref().map(|branch| s.draft(&[], |_| s.inline(branch, &[]))) {
+    let (first, second) = match branches.each_ref().map(|branch| s.draft(&[], |_| s.inline_branch(branch))) {
         [Ok(first), Ok(second)] => (first, second),
         [_, Err(Refusal(why))] => return only(0, why),
         [Err(Refusal(why)), _] => return only(1, why),
@@ -71,7 +71,7 @@ fn repeat<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let (draft, mut shapes) = s.draft_repeated(types, [2, 1, carried.len()], &|inputs| {
         // The body runs only while the condition holds.
         let given = [vec![inputs[0], s.scalar(1.0, DType::Bool)], convert(&inputs[2..], unstacked)?].concat();
-        let outputs = s.inline(&body, &given)?;
+        let outputs = s.inline_body(&body, &given)?;
         let mut outputs = [vec![outputs[0].reshape([])], convert(&outputs[1..], stacked)?].concat();
         always_goes_on.set(is_true(outputs[0]));
         for (next, input) in outputs[1..].iter_mut().zip(&inputs[2..]) {
@@ -99,7 +99,7 @@ fn typed<'s>(s: &'s Site<'s>, body: &GraphProto, carried: &[Term<'s>]) -> Result
         return Ok(carried);
     }
     let trial = s.draft(&[TensorType { dtype: DType::I64, shape: Vec::new() }], |iteration| {
-        let outputs = s.inline(body, &[&[iteration[0], s.scalar(1.0, DType::Bool)], &carried[..]].concat())?;
+        let outputs = s.inline_body(body, &[&[iteration[0], s.scalar(1.0, DType::Bool)], &carried[..]].concat())?;
         empty.iter().map(|index| stacked(outputs[1 + index])).collect()
     })?;
     for (&index, ty) in empty.iter().zip(&trial.results) {
@@ -128,7 +128,7 @@ fn unroll<'s>(
             None => return Ok(None),
         }
         let mut outputs =
-            s.inline(body, &[vec![s.scalar(iteration as f64, DType::I64), condition], carried.clone()].concat())?;
+            s.inline_body(body, &[vec![s.scalar(iteration as f64, DType::I64), condition], carried.clone()].concat())?;
         stacks.iter_mut().zip(outputs.split_off(1 + carried.len())).for_each(|(stack, element)| stack.push(element));
         (condition, carried) = (outputs.remove(0), outputs);
     }
@@ -155,7 +155,7 @@ fn scan<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
         for (index, x) in sequences.iter_mut().enumerate() {
             *x = turned(x.move_axis(axis(input_axes[index], x.rank()?)?, 0), input_turns[index]);
         }
-        let mut results = s.scan(&inputs[..states], &sequences, false, &|inputs| s.inline(&body, inputs))?;
+        let mut results = s.scan(&inputs[..states], &sequences, false, &|inputs| s.inline_body(&body, inputs))?;
         for (index, y) in results[states..].iter_mut().enumerate() {
             *y = turned(*y, output_turns[index]).move_axis(0, axis(output_axes[index], y.rank()?)?);
         }

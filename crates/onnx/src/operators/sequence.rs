@@ -114,7 +114,7 @@ fn map<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     for place in 0..len {
         let input =
             |index| members(s, index).ok().and_then(|list| list.get(place).copied()).unwrap_or_else(|| s.input(index));
-        let outputs = s.inline(&body, &(0..s.input_count()).map(input).collect_vec())?;
+        let outputs = s.inline_body(&body, &(0..s.input_count()).map(input).collect_vec())?;
         results.iter_mut().zip(outputs).for_each(|(list, output)| list.push(output));
     }
     s.set_outputs(&results.iter().map(|list| sequence(s, list)).collect::<Result<Vec<_>>>()?)
