@@ -29,7 +29,8 @@ impl<'s> Operand<'s> for Term<'s> {
 impl<'s> Operand<'s> for f64 {
     fn beside(self, other: Term<'s>) -> Term<'s> {
         other.then(|ty| {
-            require!(ty.dtype.is_float() || self.fract() == 0.0, "{self} cannot be combined exactly with {ty}");
+            let is_exact = || rtvm_ops::cast(&Tensor::scalar(self), ty.dtype).to_f64_vec() == [self];
+            require!(ty.dtype.is_float() || is_exact(), "{self} cannot be combined exactly with {ty}");
             Ok(other.site.scalar(self, ty.dtype))
         })
     }

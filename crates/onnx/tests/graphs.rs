@@ -232,3 +232,14 @@ fn an_unsupported_operator_in_a_functions_default_is_refused() {
     let error = rtvm_onnx::import_bytes(&bytes).unwrap_err().to_string();
     assert!(error.ends_with("(StringSplit): rtvm does not support this operator"), "{error}");
 }
+
+#[test]
+fn an_attribute_that_an_integer_type_cannot_hold_is_refused() {
+    const UINT32: i64 = 12;
+    let error = |line, attribute| {
+        Onnx::new(17).input("x", "2 2").node("u = Cast x", &[int("to", UINT32)]).node(line, &[attribute]).error()
+    };
+    assert!(error("y = Gemm u u", float("alpha", -1.0)).contains("-1 cannot be combined exactly with u32[2,2]"));
+    assert!(error("y = Gemm u u u", float("beta", 0.5)).contains("0.5 cannot be combined exactly"));
+    assert!(error("y = Shrink u", float("bias", -1.0)).contains("-1 cannot be combined exactly"));
+}

@@ -1,6 +1,6 @@
 //! Activations. Piecewise ones are sums of a part for each sign, which fuse anywhere and keep NaN.
 
-use rtvm_ir::CompareOp::{Greater, Less};
+use rtvm_ir::DType;
 use rtvm_ir::UnaryOp::{Abs, Exp, Gelu, GeluTanh, Neg, Relu, Sigmoid, Tanh};
 
 use super::elementwise::log_1p;
@@ -25,7 +25,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("Selu", |s| {
         Ok(elu(s.input(0), s.attributes.float_or("alpha", 1.673_263_2)?) * s.attributes.float_or("gamma", 1.050_701)?)
     }),
-    operator("Shrink", shrink).limited("on integers, whole `lambd` and `bias`"),
+    operator("Shrink", shrink).limited("on integers, a `bias` that their type holds"),
     operator("Sigmoid", |s| Ok(s.input(0).apply(Sigmoid))),
     operator("Softplus", |s| Ok(softplus(s.input(0)))),
     operator("Softsign", |s| Ok(s.input(0) / (s.input(0).apply(Abs) + 1.0))),
@@ -33,7 +33,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("Swish", |s| Ok(swish(s.input(0), s.attributes.float_or("alpha", 1.0)?))),
     operator("Tanh", |s| Ok(s.input(0).apply(Tanh))),
     operator("ThresholdedRelu", |s| {
-        Ok(s.input(0).only_where(s.input(0).with(Greater, s.attributes.float_or("alpha", 1.0)?), 0.0))
+        Ok(s.input(0).only_where(s.input(0).greater(s.attributes.float_or("alpha", 1.0)?), 0.0))
     }),
 ];
 
@@ -111,5 +111,7 @@ fn softplus(x: Term<'_>) -> Term<'_> {
 
 fn shrink<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let (x, threshold, bias) = (s.input(0), s.attributes.float_or("lambd", 0.5)?, s.attributes.float_or("bias", 0.0)?);
-    Ok((x + bias).only_where(x.with(Less, -threshold), (x - bias).only_where(x.with(Greater, threshold), 0.0)))
+    // The threshold need not be a number of an integer type.
+    let real = if x.dtype()?.is_float() { x } else { x.cast(DType::F64) };
+    Ok((x + bias).only_where(real.less(-threshold), (x - bias).only_where(real.greater(threshold), 0.0)))
 }

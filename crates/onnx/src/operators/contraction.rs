@@ -16,7 +16,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("ConvTranspose", conv_transpose),
     operator("Det", |s| Ok(s.input(0).apply(Op::Determinant))),
     operator("Einsum", einsum),
-    operator("Gemm", gemm).limited("on integers, whole `alpha` and `beta`"),
+    operator("Gemm", gemm).limited("on integers, an `alpha` and a `beta` that their type holds"),
     operator("GroupedMatMul", grouped_matmul),
     operator("MatMul", |s| matmul(s.input(0), s.input(1), MatMul::default())),
 ];
