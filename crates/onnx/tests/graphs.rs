@@ -243,3 +243,9 @@ fn an_attribute_that_an_integer_type_cannot_hold_is_refused() {
     assert!(error("y = Gemm u u u", float("beta", 0.5)).contains("0.5 cannot be combined exactly"));
     assert!(error("y = Shrink u", float("bias", -1.0)).contains("-1 cannot be combined exactly"));
 }
+
+#[test]
+fn an_attention_scale_of_zero_is_not_taken_for_the_default() {
+    let model = Onnx::new(23).input("x", "1 1 2 2").node("y = Attention x x x", &[float("scale", 0.0)]);
+    assert!(model.error().contains("a 'scale' of 0 is not supported"));
+}

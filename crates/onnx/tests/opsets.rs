@@ -54,3 +54,14 @@ fn an_opset_out_of_range_is_refused_by_number() {
         assert!(error.starts_with(&format!("the model uses opset {opset}, and rtvm reads opsets 7 to")), "{error}");
     }
 }
+
+#[test]
+fn an_attention_mask_of_one_column_broadcasts_before_opset_24() {
+    let attend = |opset| {
+        let model = Onnx::new(opset).input("mask", "1 n").weight(floats("q", &[1, 1, 1, 1], &[0.0]));
+        let model = model.weight(floats("k", &[1, 1, 2, 1], &[2.0, 4.0]));
+        model.node("y = Attention q k k mask", &[]).run(&[1, 1], &[0.0])
+    };
+    assert_eq!(attend(23), [3.0]);
+    assert_eq!(attend(24), [2.0]);
+}

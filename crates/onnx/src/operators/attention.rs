@@ -11,7 +11,7 @@ use crate::term::Term;
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("Attention", attention)
-        .limited("without `scale`, heads of a fixed size; half-precision softmax is done in fp32"),
+        .limited("without `scale`, heads of a fixed size; no `scale` of 0; half-precision softmax is done in fp32"),
     operator("RotaryEmbedding", rotary_embedding),
 ];
 
@@ -24,9 +24,16 @@ pub(super) fn merge_heads(x: Term<'_>) -> Term<'_> {
     x.then(|_| x.sides().map(|[batch, heads, length, size]| x.move_axis(1, 2).reshape([batch, length, heads * size])))
 }
 
-pub(super) fn head_size(x: Term) -> Result<f64> {
-    let size = x.shape()?.pop().and_then(|size| size.as_usize());
-    size.map(|size| size as f64).ok_or_else(|| refusal!("without 'scale', the heads must have a fixed size"))
+/// The attribute `scale` of the operators for which 0 stands for the default.
+pub(super) fn scale_unless_zero(s: &Site, heads: Term) -> Result<f64> {
+    let stated = s.attributes.float_or("scale", 0.0)?;
+    if stated == 0.0 { default_scale(heads) } else { Ok(stated) }
+}
+
+fn default_scale(heads: Term) -> Result<f64> {
+    let size = heads.shape()?.pop().and_then(|size| size.as_usize());
+    let size = size.ok_or_else(|| refusal!("without 'scale', the heads must have a fixed size"))?;
+    Ok((size as f64).sqrt().recip())
 }
 
 /// What is done to the products of queries and keys before the softmax.
@@ -39,10 +46,8 @@ pub(super) struct Scoring<'s> {
 }
 
 impl<'s> Scoring<'s> {
-    /// From the attributes `scale` and `softcap`.
-    pub(super) fn of(s: &Site, queries: Term) -> Result<Self> {
-        let stated = s.attributes.float_or("scale", 0.0)?;
-        let scale = if stated == 0.0 { head_size(queries)?.sqrt().recip() } else { stated };
+    /// With the attribute `softcap`, and no mask yet.
+    pub(super) fn new(s: &Site, scale: f64) -> Result<Self> {
         Ok(Self { scale, softcap: s.attributes.float_or("softcap", 0.0)?, causal: false, bias: None })
     }
 
@@ -96,6 +101,11 @@ fn repeat_heads<'s>(x: Term<'s>, q: Term<'s>) -> Result<Term<'s>> {
     Ok(if size == Dim::ONE { x } else { x.gather(1, x.site.iota(&q.extent(1)?) / &size) })
 }
 
+/// The length of the cached heads that are the input `past`, if there are any.
+pub(super) fn cached_len(s: &Site, past: usize) -> Result<Dim> {
+    s.optional_input(past).map_or(Ok(Dim::ZERO), |past| past.extent(2))
+}
+
 /// Puts the cached heads, which are the input `past`, before `x`, and makes that the output `present`.
 pub(super) fn with_cache<'s>(s: &'s Site<'s>, x: Term<'s>, past: usize, present: usize) -> Result<Term<'s>> {
     let all = s.optional_input(past).map_or(x, |past| s.concat(2, &[past, x]));
@@ -131,20 +141,20 @@ fn attention<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
 
 /// The scoring of the standard operator, with its mask, its padding and its windows.
 fn masked<'s>(s: &'s Site<'s>, q: Term<'s>, k: Term<'s>, work: DType) -> Result<Scoring<'s>> {
-    let (mut scoring, queries, keys) = (Scoring::of(s, q)?, q.extent(2)?, k.extent(2)?);
+    let scale = s.attributes.float("scale")?.map_or_else(|| default_scale(q), |stated| Ok(stated.into()))?;
+    require!(scale != 0.0, "a 'scale' of 0 is not supported; leave it out for the default");
+    let mut scoring = Scoring::new(s, scale)?;
+    let (queries, keys) = (q.extent(2)?, k.extent(2)?);
     if let Some(mask) = s.optional_input(3) {
         let is_flags = mask.dtype()? == DType::Bool;
         let bias = if is_flags { s.scalar(0.0, work).only_where(mask, f64::NEG_INFINITY) } else { mask.cast(work) }
             .trailing(1);
         let last = bias.rank()? - 1;
-        scoring.add(if bias.extent(last)? == Dim::ONE && s.opset < 24 {
-            bias
-        } else {
-            bias.fitted(last, &keys, f64::NEG_INFINITY)
-        });
+        // Until opset 24 a mask of one column broadcasts. From then on, the keys past its end are hidden.
+        let broadcasts = s.opset < 24 && bias.extent(last)?.may_equal(&Dim::ONE);
+        scoring.add(if broadcasts { bias } else { bias.fitted(last, &keys, f64::NEG_INFINITY) });
     }
-    let (lengths, past) =
-        (s.optional_input(6).map(|x| x.leading(4)), s.optional_input(4).map_or(Ok(Dim::ZERO), |x| x.extent(2))?);
+    let (lengths, past) = (s.optional_input(6).map(|x| x.leading(4)), cached_len(s, 4)?);
     if let Some(lengths) = lengths {
         scoring.hide(!s.iota(&keys).less(lengths), f64::NEG_INFINITY, work);
     }

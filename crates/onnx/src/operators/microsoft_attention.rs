@@ -2,7 +2,7 @@
 
 use rtvm_ir::{DType, Dim};
 
-use super::attention::{Scoring, merge_heads, rotate, split_heads, with_cache};
+use super::attention::{Scoring, cached_len, merge_heads, rotate, scale_unless_zero, split_heads, with_cache};
 use super::movement::parts;
 use super::{Operator, operator};
 use crate::error::{Refusal, Result, refusal, require};
@@ -16,13 +16,21 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("com.microsoft.RotaryEmbedding", rotary_embedding).limited("`scale` = 1; no packed batches"),
 ];
 
-/// Attends with the padding mask that is the input `mask`, and the bias that is the input 5.
-fn attend<'s>(s: &'s Site<'s>, heads: [Term<'s>; 3], mask: usize) -> Result<Term<'s>> {
+/// Attends with the padding mask that is the input `mask`, and the bias that is the input 5. The first `cached` keys
+/// come before the first query.
+fn attend<'s>(s: &'s Site<'s>, heads: [Term<'s>; 3], cached: &Dim, mask: usize) -> Result<Term<'s>> {
     let ([q, k, v], dtype) = (heads.map(Term::widened), heads[0].dtype()?);
-    let (mut scoring, penalty) = (Scoring::of(s, q)?, s.attributes.float_or("mask_filter_value", -10000.0)?);
-    scoring.causal = s.attributes.flag_or("unidirectional", false)?;
+    let (queries, keys) = (q.extent(2)?, k.extent(2)?);
+    let mut scoring = Scoring::new(s, scale_unless_zero(s, q)?)?;
+    let penalty = s.attributes.float_or("mask_filter_value", -10000.0)?;
+    if s.attributes.flag_or("unidirectional", false)? {
+        scoring.causal = cached + &queries == keys;
+        if !scoring.causal {
+            scoring.hide(s.diagonals(&queries, &keys).greater(cached), f64::NEG_INFINITY, q.dtype()?);
+        }
+    }
     if let Some(mask) = s.optional_input(mask) {
-        let (batch, places) = (q.extent(0)?, s.iota(&k.extent(2)?));
+        let (batch, places) = (q.extent(0)?, s.iota(&keys));
         let bound = |index| mask.narrow(0, &batch * index, &batch).cast(DType::I64).leading(4);
         let is_hidden = match &mask.shape()?[..] {
             [len] if *len == &batch * 2 => !places.less(bound(0)) | places.less(bound(1)),
@@ -51,7 +59,7 @@ fn projected<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     if s.wants(1) {
         s.set_output(1, s.stack(0, &[k, v]))?;
     }
-    attend(s, [q, k, v], 3)
+    attend(s, [q, k, v], &(k.extent(2)? - q.extent(2)?), 3)
 }
 
 /// The queries, keys and values that lie side by side in `packed`.
@@ -75,7 +83,7 @@ fn multi_head<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
             heads,
         ))
     };
-    attend(s, [input(0)?, with_cache(s, input(1)?, 6, 1)?, with_cache(s, input(2)?, 7, 2)?], 4)
+    attend(s, [input(0)?, with_cache(s, input(1)?, 6, 1)?, with_cache(s, input(2)?, 7, 2)?], &cached_len(s, 6)?, 4)
 }
 
 fn grouped<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
@@ -106,13 +114,13 @@ fn grouped<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
         let angles = [cos, sin].map(|table| table.gather(0, given.unwrap_or(places)));
         (q, k) = (rotate(q, angles, interleaved)?, rotate(k, angles, interleaved)?);
     }
-    let room = total.amount()?.maximum(&s.optional_input(3).map_or(Ok(Dim::ZERO), |past| past.extent(2))?);
+    let room = total.amount()?.maximum(&cached_len(s, 3)?);
     let [k, v] = [(k, 3), (v, 4)].map(|(x, past)| x.then(|_| appended(x, s.optional_input(past), cached, &room)));
     s.set_outputs(&[q, k, v])?;
 
     let (dtype, [q, k, v]) = (q.dtype()?, [q, k, v].map(Term::widened));
     let (mut scoring, keys, window) =
-        (Scoring::of(s, q)?, s.iota(&room), s.attributes.int_or("local_window_size", -1)?);
+        (Scoring::new(s, scale_unless_zero(s, q)?)?, s.iota(&room), s.attributes.int_or("local_window_size", -1)?);
     let behind = places.unsqueeze(1).leading(4) - keys;
     let is_hidden = if window < 0 { behind.less(0.0) } else { behind.less(0.0) | !behind.less(window as f64) };
     scoring.hide(is_hidden, f64::NEG_INFINITY, q.dtype()?);

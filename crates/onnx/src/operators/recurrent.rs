@@ -5,7 +5,7 @@ use rtvm_ir::UnaryOp::Exp;
 use rtvm_ir::{DType, Dim};
 
 use super::activation::Named;
-use super::attention::{head_size, split_heads};
+use super::attention::{scale_unless_zero, split_heads};
 use super::{Operator, operator};
 use crate::error::{Result, require};
 use crate::site::Site;
@@ -172,8 +172,7 @@ fn linear_attention<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     sequences.extend(is_gated.then(|| by_step(4, heads).move_axis(3, 4).apply(Exp)));
     sequences.extend(is_delta.then(|| s.input(5).cast(DType::F32).move_axis(1, 0).leading(5)));
     let ([steps, batch, heads, _, depth], width) = (sequences[1].sides()?, sequences[2].extent(4)?);
-    let stated = s.attributes.float_or("scale", 0.0)?;
-    let scale = if stated == 0.0 { head_size(sequences[1])?.sqrt().recip() } else { stated };
+    let scale = scale_unless_zero(s, sequences[1])?;
     let (past, dtype) = (s.optional_input(3), s.input(0).dtype()?);
     let initial = past
         .map_or_else(|| s.filled(0.0, DType::F32, [batch.clone(), heads, depth, width]), |past| past.cast(DType::F32));
