@@ -249,3 +249,9 @@ fn an_attention_scale_of_zero_is_not_taken_for_the_default() {
     let model = Onnx::new(23).input("x", "1 1 2 2").node("y = Attention x x x", &[float("scale", 0.0)]);
     assert!(model.error().contains("a 'scale' of 0 is not supported"));
 }
+
+#[test]
+fn unique_counts_all_nans_as_one_value() {
+    let counts = Onnx::new(17).input("x", "5").node("u first inverse y = Unique x", &[]);
+    assert_eq!(counts.run(&[5], &[1.0, f32::NAN, 1.0, f32::NAN, 0.0]), [1.0, 2.0, 2.0]);
+}

@@ -132,6 +132,10 @@ fn unroll<'s>(
         stacks.iter_mut().zip(outputs.split_off(1 + carried.len())).for_each(|(stack, element)| stack.push(element));
         (condition, carried) = (outputs.remove(0), outputs);
     }
+    // With no iteration, nothing here tells the type of what is stacked.
+    if stacks.iter().any(Vec::is_empty) {
+        return Ok(None);
+    }
     carried.extend(stacks.iter().map(|elements| s.stack(0, elements)));
     Ok(Some(carried))
 }

@@ -89,8 +89,9 @@ fn unique<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
         .rev()
         .fold(s.iota(&len), |order, column| order.gather(0, sort(rows.pick(1, column).gather(0, order))));
     let before = order.gather(0, (s.iota(&len) - 1.0).max(0.0));
-    let is_new = !rows.gather(0, order).equal(rows.gather(0, before)).reduce(ReduceOp::Min, [1], false)
-        | s.iota(&len).equal(0.0);
+    let (this, last) = (rows.gather(0, order), rows.gather(0, before));
+    let is_same = this.equal(last) | (this.is_nan() & last.is_nan());
+    let is_new = !is_same.reduce(ReduceOp::Min, [1], false) | s.iota(&len).equal(0.0);
     let starts = non_zero(is_new).flatten();
     let groups = is_new.cast(DType::I64).apply(Cumulative { op: Running::Sum, axis: 0 }) - 1.0;
     let (mut first, mut inverse) = (order.gather(0, starts), order.scatter(0, order, groups, Combine::Replace));
