@@ -1,12 +1,12 @@
 //! Convolution and matrix product. Both multiply rows of one operand by a narrow panel copied from the other.
 
 use rayon::prelude::*;
-use rtvm_ir::{Conv, DType, MatMul, Tensor};
+use rtvm_ir::{Conv, ConvTranspose, DType, MatMul, Tensor};
 
 use crate::cast;
 use crate::convert::map;
 use crate::number::{Number, with_number};
-use crate::reindex::{expand, transpose};
+use crate::reindex::{expand, strides, transpose};
 use crate::window::{Tap, taps};
 
 /// The columns in a panel. A row of as many sums vectorises, and fits the registers of any CPU.
@@ -46,6 +46,38 @@ fn conv_of<T: Number>(op: &Conv, x: &Tensor, w: &Tensor, shape: &[usize]) -> Vec
             }
             multiply(&w[group * filters * depth..], &panel, sums);
         }
+    })
+}
+
+pub(crate) fn conv_transpose(op: &ConvTranspose, x: &Tensor, w: &Tensor, shape: &[usize]) -> Tensor {
+    if x.is_empty() {
+        return Tensor::zeros(x.dtype(), shape);
+    }
+    // What each input position adds through each tap is a matrix product.
+    let (channels, positions) = (x.shape()[1] / op.groups, strides(x.shape())[1]);
+    let rows = w.len() / w.shape()[0];
+    let shares = matmul(
+        MatMul { transpose_a: true, transpose_b: false },
+        &w.reshaped([op.groups, channels, rows]),
+        &x.reshaped([shape[0], op.groups, channels, positions]),
+        &[shape[0], op.groups, rows, positions],
+    );
+    // The taps are those of the convolution that goes the other way.
+    let axes = op.window.axes(&shape[2..], &w.shape()[2..], &x.shape()[2..]);
+    let windows: Vec<_> = (0..positions).map(|position| taps(&axes, position)).collect();
+    with_number!(x.dtype(), T => {
+        let mut sums = vec![T::ZERO; shape.iter().product()];
+        let shares = shares.as_slice::<T>().chunks(windows[0].len() * positions);
+        for (plane, shares) in sums.chunks_mut(strides(shape)[1]).zip(shares) {
+            for (position, window) in windows.iter().enumerate() {
+                for (index, tap) in window.iter().enumerate() {
+                    if let Tap::Inside(offset) = *tap {
+                        plane[offset] = plane[offset].add(shares[index * positions + position]);
+                    }
+                }
+            }
+        }
+        Tensor::from_vec(shape, sums)
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
-use rtvm_ir::{BatchNorm, BinaryOp, CompareOp, DType, Element, Tensor, UnaryOp, with_element};
+use rtvm_ir::{BinaryOp, CompareOp, DType, Element, Tensor, UnaryOp, with_element};
 
 use crate::convert::map;
 use crate::number::{Number, arithmetic_type, widened, with_number};
@@ -148,15 +148,4 @@ pub(crate) fn select(operands: [&Tensor; 3], shape: &[usize]) -> Tensor {
         let chosen = condition.as_slice::<bool>().iter().zip(choices).map(|(&c, (&a, &b))| if c { a } else { b });
         Tensor::from_vec(shape, chosen.collect())
     })
-}
-
-pub(crate) fn batch_norm(op: BatchNorm, x: &Tensor, statistics: [&Tensor; 4]) -> Tensor {
-    let [scale, bias, mean, variance] = statistics.map(Tensor::to_f64_vec);
-    let mut values = x.to_f64_vec();
-    let planes = values.chunks_mut(x.shape()[2..].iter().product());
-    for (plane, channel) in planes.zip((0..scale.len()).cycle()) {
-        let factor = scale[channel] / (variance[channel] + f64::from(op.epsilon)).sqrt();
-        plane.iter_mut().for_each(|x| *x = (*x - mean[channel]) * factor + bias[channel]);
-    }
-    Tensor::from_vec(x.shape(), values)
 }

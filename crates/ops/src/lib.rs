@@ -87,7 +87,7 @@ fn compute(op: &Op, operands: &[&Tensor], shape: &[usize]) -> Result<Tensor> {
         Op::Compare(op) => elementwise::compare(*op, x, operands[1], shape),
         Op::Where => elementwise::select([x, operands[1], operands[2]], shape),
         Op::Cast(_) | Op::Require(_) => x.clone(),
-        Op::BatchNorm(op) => elementwise::batch_norm(*op, x, [1, 2, 3, 4].map(|index| operands[index])),
+        Op::BatchNorm(op) => normalization::batch_norm(*op, x, [1, 2, 3, 4].map(|index| operands[index])),
         Op::Conv(op) if operands.len() == 3 => {
             contraction::exactly(operands, |x, w| contraction::conv(op, x, w, shape))
         }
@@ -109,7 +109,7 @@ fn compute(op: &Op, operands: &[&Tensor], shape: &[usize]) -> Result<Tensor> {
         Op::Shape => Tensor::from_vec(shape, x.shape().iter().map(|&extent| extent as i64).collect()),
         Op::Norm(op) => normalization::norm(*op, x),
         Op::Attention(op) => normalization::attention(*op, operands)?,
-        Op::ConvTranspose(op) => resize::conv_transpose(op, x, operands[1], shape),
+        Op::ConvTranspose(op) => contraction::conv_transpose(op, x, operands[1], shape),
         Op::Resize(op) => resize::resize(op, x, operands[1])?,
         Op::ArgSort(op) => indexing::arg_sort(op, x, shape),
         Op::ArgPool(op) => indexing::arg_pool(&op.0, x, shape),

@@ -1,6 +1,6 @@
-//! Operators that scale a row by its own statistics.
+//! Operators that scale elements by statistics: their row's own, or given ones.
 
-use rtvm_ir::{Attention, BinaryOp, MatMul, Norm, NormKind, Op, Softmax, Tensor};
+use rtvm_ir::{Attention, BatchNorm, BinaryOp, MatMul, Norm, NormKind, Op, Softmax, Tensor};
 
 use crate::number::widened;
 use crate::{Result, cast, evaluate};
@@ -12,6 +12,17 @@ pub(crate) fn norm(op: Norm, x: &Tensor) -> Tensor {
         let variance = row.iter().map(|x| (x - mean) * (x - mean)).sum::<f64>() / row.len() as f64;
         let deviation = (variance + f64::from(op.epsilon)).sqrt();
         row.iter_mut().for_each(|x| *x = (*x - mean) / deviation);
+    }
+    Tensor::from_vec(x.shape(), values)
+}
+
+pub(crate) fn batch_norm(op: BatchNorm, x: &Tensor, statistics: [&Tensor; 4]) -> Tensor {
+    let [scale, bias, mean, variance] = statistics.map(Tensor::to_f64_vec);
+    let mut values = x.to_f64_vec();
+    let planes = values.chunks_mut(x.shape()[2..].iter().product());
+    for (plane, channel) in planes.zip((0..scale.len()).cycle()) {
+        let factor = scale[channel] / (variance[channel] + f64::from(op.epsilon)).sqrt();
+        plane.iter_mut().for_each(|x| *x = (*x - mean[channel]) * factor + bias[channel]);
     }
     Tensor::from_vec(x.shape(), values)
 }

@@ -6,7 +6,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Operands, Window, check_float, check_numeric, check_same_dtype, operands};
+use super::Window;
+use super::rules::{Operands, check_float, check_numeric, check_same_dtype, operands};
 use crate::error::ensure;
 use crate::{DType, Dim, Result, TensorType, broadcast_shapes};
 
@@ -93,7 +94,7 @@ impl MatMul {
 /// The two factors, and the type of their sums.
 fn factors<'a>(inputs: &[&'a TensorType]) -> Result<(Operands<'a, 2>, DType)> {
     let &[x, w, zero] = inputs else {
-        let [x, w] = operands(inputs)?;
+        let [x, w]: Operands<2> = operands(inputs)?;
         return check_numeric(x).and(check_same_dtype(x, w)).map(|()| ([x, w], x.dtype));
     };
     let fits = x.dtype.is_byte() && matches!(w.dtype, DType::I8 | DType::I16);

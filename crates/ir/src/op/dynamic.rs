@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Operands;
+use super::rules::{Operands, check_bool};
 use crate::error::ensure;
 use crate::{DType, Dim, Result, TensorType};
 
@@ -28,8 +28,8 @@ pub struct NonZero {
 }
 
 impl NonZero {
-    pub(super) fn infer(&self, [x]: Operands<1>) -> TensorType {
-        TensorType::new(DType::I64, [x.rank().into(), self.count.clone()])
+    pub(super) fn infer(&self, [x]: Operands<1>) -> Result<TensorType> {
+        Ok(TensorType::new(DType::I64, [x.rank().into(), self.count.clone()]))
     }
 }
 
@@ -61,7 +61,7 @@ pub struct Require {
 
 impl Require {
     pub(super) fn infer(&self, [x, conditions]: Operands<2>) -> Result<TensorType> {
-        ensure!(conditions.dtype == DType::Bool, "expected booleans, found {conditions}");
+        check_bool(conditions)?;
         Ok(x.clone())
     }
 }

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use strum::{EnumIter, EnumString, IntoStaticStr};
 
-use super::{Operands, by_bits, check_axis, check_float, check_integer, check_numeric, check_same_dtype};
-use crate::error::ensure;
+use super::rules::{Operands, check_bool, check_float, check_integer, check_numeric, check_same_dtype};
+
 use crate::{DType, Result, TensorType, broadcast_shapes};
 
 /// `Relu` propagates NaN. `Round` takes halves to the even neighbour.
@@ -126,34 +126,7 @@ pub struct Cast {
 }
 
 impl Cast {
-    pub(super) fn infer(self, [x]: Operands<1>) -> TensorType {
-        TensorType { dtype: self.to, shape: x.shape.clone() }
+    pub(super) fn infer(self, [x]: Operands<1>) -> Result<TensorType> {
+        Ok(TensorType { dtype: self.to, shape: x.shape.clone() })
     }
-}
-
-/// `(x, scale, bias, mean, variance)` gives `(x - mean) / sqrt(variance + epsilon) * scale + bias` along axis 1.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct BatchNorm {
-    pub epsilon: f32,
-}
-
-impl BatchNorm {
-    pub(super) fn infer(self, [x, statistics @ ..]: Operands<5>) -> Result<TensorType> {
-        check_float(x)?;
-        check_axis(1, x)?;
-        ensure!(self.epsilon.is_finite(), "expected a finite epsilon, found {}", self.epsilon);
-        for vector in statistics {
-            check_same_dtype(x, vector)?;
-            let fits = vector.rank() == 1 && vector.shape[0].may_equal(&x.shape[1]);
-            ensure!(fits, "expected one value for each channel of {x}, found {vector}");
-        }
-        Ok(x.clone())
-    }
-}
-
-by_bits!(BatchNorm: |op| op.epsilon.to_bits());
-
-fn check_bool(x: &TensorType) -> Result<()> {
-    ensure!(x.dtype == DType::Bool, "expected booleans, found {x}");
-    Ok(())
 }

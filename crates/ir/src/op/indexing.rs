@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Operands, Pool, check_axis, check_same_dtype};
+use super::Pool;
+use super::rules::{Operands, check_axis, check_same_dtype};
 use crate::error::ensure;
 use crate::{DType, Dim, Result, TensorType};
 

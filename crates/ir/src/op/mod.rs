@@ -1,4 +1,4 @@
-//! The operators. Each family's file holds its attributes and its shape rule.
+//! The operators. Each family's file holds their attributes and shape rules, and the table here lists them.
 
 mod contraction;
 mod control;
@@ -11,83 +11,127 @@ mod quantization;
 mod reduction;
 mod reindex;
 mod resize;
+mod rules;
 mod sampling;
 mod window;
 
-pub use contraction::{Conv, ConvTranspose, MatMul};
-pub use control::{Declared, If, Loop, Scan};
-pub use dynamic::{Bind, NonMaxSuppression, NonZero, Require};
-pub use elementwise::{BatchNorm, BinaryOp, Cast, CompareOp, UnaryOp};
-pub use indexing::{ArgPool, ArgSort, Combine, GatherElements, Scatter};
-pub use normalization::{Attention, Norm, NormKind};
-pub use numeric::{BitCast, Cumulative, Fourier, Random, Running};
-pub use reduction::{Pool, PoolKind, Reduce, ReduceOp, Softmax};
-pub use reindex::{Concat, Expand, Gather, Pad, PadMode, Reshape, Slice, SliceAxis, Transpose};
-pub use resize::{Coordinates, Interpolation, Resize, ResizeTaps};
-pub use sampling::{Border, Filter, RoiAlign, Sample};
-pub use window::{Window, WindowAxis};
+pub use contraction::*;
+pub use control::*;
+pub use dynamic::*;
+pub use elementwise::*;
+pub use indexing::*;
+pub use normalization::*;
+pub use numeric::*;
+pub use reduction::*;
+pub use reindex::*;
+pub use resize::*;
+pub use sampling::*;
+pub use window::*;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::ensure;
-use crate::{Bindings, DType, Dim, Error, Graph, Result, Tensor, TensorType};
+use crate::{Bindings, Dim, Graph, Result, Tensor, TensorType};
 
-/// What a node computes. Axes are never negative, and shapes are attributes, not operands.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Op {
-    Unary(UnaryOp),
-    Binary(BinaryOp),
-    Compare(CompareOp),
-    /// `(condition, if_true, if_false)`, broadcast together.
-    Where,
-    Cast(Cast),
-    BatchNorm(BatchNorm),
-    Conv(Conv),
-    MatMul(MatMul),
-    Pool(Pool),
-    Reduce(Reduce),
-    Softmax(Softmax),
-    Reshape(Reshape),
-    Transpose(Transpose),
-    Concat(Concat),
-    Slice(Slice),
-    Pad(Pad),
-    Gather(Gather),
-    Expand(Expand),
-    /// The operand's extents as an `I64` vector.
-    Shape,
-    Norm(Norm),
-    Attention(Attention),
-    ConvTranspose(ConvTranspose),
-    Resize(Resize),
-    Bind(Bind),
-    NonZero(NonZero),
-    NonMaxSuppression(NonMaxSuppression),
-    If(If),
-    Loop(Loop),
-    Scan(Scan),
-    Require(Require),
-    ArgSort(ArgSort),
-    ArgPool(ArgPool),
-    GatherElements(GatherElements),
-    Scatter(Scatter),
-    Sample(Sample),
-    RoiAlign(RoiAlign),
-    Cumulative(Cumulative),
-    BitCast(BitCast),
-    Random(Random),
-    Fourier(Fourier),
-    /// Of each matrix in `[.., n, n]`.
-    Determinant,
-    /// `(x, scale, zero)`, broadcast together, gives `round(x / scale) + zero`, saturated to the type of `zero`.
-    Quantize,
-    /// `(codes, scale, zero)`, broadcast together, gives `(codes - zero) * scale` in `F32`.
-    Dequantize,
+/// Defines [`Op`] from two lists, with each operator's [`OpClass`] after its colon.
+///
+/// An operator of the first list has a type for its attributes, whose method `infer` is its shape rule. One of the second
+/// names a function. A rule takes an array or a slice of the operands' types, and gives one type or a vector of them.
+macro_rules! operators {
+    (
+        with_attributes { $($variant:ident($attributes:ty): $class:ident,)+ }
+        without { $($(#[$doc:meta])+ $unit:ident = $rule:path: $unit_class:ident,)+ }
+    ) => {
+        /// What a node computes. Axes are never negative, and shapes are attributes, not operands.
+        ///
+        /// Modules and tuning records hold the names of the variants and of their fields, so those never change.
+        #[derive(Clone, Debug, PartialEq, Eq, Hash, strum::IntoStaticStr, Serialize, Deserialize)]
+        #[serde(rename_all = "lowercase")]
+        #[strum(serialize_all = "lowercase")]
+        pub enum Op {
+            $($variant($attributes),)+
+            $($(#[$doc])+ $unit,)+
+        }
+
+        impl Op {
+            pub fn class(&self) -> OpClass {
+                match self {
+                    $(Self::$variant(_) => OpClass::$class,)+
+                    $(Self::$unit => OpClass::$unit_class,)+
+                }
+            }
+
+            fn infer_unchecked(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
+                match self {
+                    $(Self::$variant(op) => op.infer(rules::operands(inputs)?).map(rules::Results::listed),)+
+                    $(Self::$unit => $rule(rules::operands(inputs)?).map(rules::Results::listed),)+
+                }
+            }
+        }
+
+        $(impl From<$attributes> for Op {
+            fn from(attributes: $attributes) -> Self {
+                Self::$variant(attributes)
+            }
+        })+
+    };
+}
+
+operators! {
+    with_attributes {
+        Unary(UnaryOp): Elementwise,
+        Binary(BinaryOp): Elementwise,
+        Compare(CompareOp): Elementwise,
+        Cast(Cast): Elementwise,
+        Conv(Conv): Contraction,
+        ConvTranspose(ConvTranspose): Contraction,
+        MatMul(MatMul): Contraction,
+        Attention(Attention): Contraction,
+        Pool(Pool): Reduction,
+        Reduce(Reduce): Reduction,
+        Reshape(Reshape): Reindex,
+        Transpose(Transpose): Reindex,
+        Concat(Concat): Reindex,
+        Slice(Slice): Reindex,
+        Pad(Pad): Reindex,
+        Gather(Gather): Reindex,
+        Expand(Expand): Reindex,
+        Softmax(Softmax): Other,
+        BatchNorm(BatchNorm): Other,
+        Norm(Norm): Other,
+        Resize(Resize): Other,
+        Bind(Bind): Other,
+        NonZero(NonZero): Other,
+        NonMaxSuppression(NonMaxSuppression): Other,
+        Require(Require): Other,
+        If(If): Other,
+        Loop(Loop): Other,
+        Scan(Scan): Other,
+        ArgSort(ArgSort): Other,
+        ArgPool(ArgPool): Other,
+        GatherElements(GatherElements): Other,
+        Scatter(Scatter): Other,
+        Sample(Sample): Other,
+        RoiAlign(RoiAlign): Other,
+        Cumulative(Cumulative): Other,
+        BitCast(BitCast): Other,
+        Random(Random): Other,
+        Fourier(Fourier): Other,
+    }
+    without {
+        /// `(condition, if_true, if_false)`, broadcast together.
+        Where = elementwise::infer_where: Elementwise,
+        /// `(x, scale, zero)`, broadcast together, gives `round(x / scale) + zero`, saturated to the type of `zero`.
+        Quantize = quantization::infer_quantize: Elementwise,
+        /// `(codes, scale, zero)`, broadcast together, gives `(codes - zero) * scale` in `F32`.
+        Dequantize = quantization::infer_dequantize: Elementwise,
+        /// The operand's extents as an `I64` vector.
+        Shape = reindex::infer_shape: Other,
+        /// Of each matrix in `[.., n, n]`.
+        Determinant = numeric::infer_determinant: Other,
+    }
 }
 
 /// How an operator's result depends on its operands. Fusion follows these classes.
@@ -113,23 +157,6 @@ impl Op {
         }
     }
 
-    pub fn class(&self) -> OpClass {
-        match self {
-            Self::Unary(_) | Self::Binary(_) | Self::Compare(_) | Self::Where | Self::Cast(_) => OpClass::Elementwise,
-            Self::Quantize | Self::Dequantize => OpClass::Elementwise,
-            Self::Conv(_) | Self::ConvTranspose(_) | Self::MatMul(_) | Self::Attention(_) => OpClass::Contraction,
-            Self::Pool(_) | Self::Reduce(_) => OpClass::Reduction,
-            Self::Reshape(_)
-            | Self::Transpose(_)
-            | Self::Concat(_)
-            | Self::Slice(_)
-            | Self::Pad(_)
-            | Self::Gather(_)
-            | Self::Expand(_) => OpClass::Reindex,
-            _ => OpClass::Other,
-        }
-    }
-
     pub fn is_elementwise(&self) -> bool {
         self.class() == OpClass::Elementwise
     }
@@ -139,55 +166,6 @@ impl Op {
         let results = self.infer_unchecked(inputs)?;
         results.iter().try_for_each(TensorType::check)?;
         Ok(results)
-    }
-
-    fn infer_unchecked(&self, inputs: &[&TensorType]) -> Result<Vec<TensorType>> {
-        let result = match self {
-            Self::Unary(op) => op.infer(operands(inputs)?),
-            Self::Binary(op) => op.infer(operands(inputs)?),
-            Self::Compare(op) => op.infer(operands(inputs)?),
-            Self::Where => elementwise::infer_where(operands(inputs)?),
-            Self::Cast(op) => Ok(op.infer(operands(inputs)?)),
-            Self::BatchNorm(op) => op.infer(operands(inputs)?),
-            Self::Conv(op) => op.infer(inputs),
-            Self::MatMul(op) => op.infer(inputs),
-            Self::Pool(op) => op.infer(operands(inputs)?),
-            Self::Reduce(op) => op.infer(operands(inputs)?),
-            Self::Softmax(op) => op.infer(operands(inputs)?),
-            Self::Reshape(op) => op.infer(operands(inputs)?),
-            Self::Transpose(op) => op.infer(operands(inputs)?),
-            Self::Concat(op) => op.infer(inputs),
-            Self::Slice(op) => op.infer(operands(inputs)?),
-            Self::Pad(op) => op.infer(operands(inputs)?),
-            Self::Gather(op) => op.infer(operands(inputs)?),
-            Self::Expand(op) => op.infer(operands(inputs)?),
-            Self::Shape => operands(inputs).map(|[x]| TensorType::new(DType::I64, [x.rank()])),
-            Self::Norm(op) => op.infer(operands(inputs)?),
-            Self::Attention(op) => op.infer(inputs),
-            Self::ConvTranspose(op) => op.infer(operands(inputs)?),
-            Self::Resize(op) => op.infer(operands(inputs)?),
-            Self::Bind(op) => op.infer(operands(inputs)?),
-            Self::NonZero(op) => Ok(op.infer(operands(inputs)?)),
-            Self::NonMaxSuppression(op) => op.infer(operands(inputs)?),
-            Self::Require(op) => op.infer(operands(inputs)?),
-            Self::ArgSort(op) => op.infer(operands(inputs)?),
-            Self::ArgPool(op) => op.infer(operands(inputs)?),
-            Self::GatherElements(op) => op.infer(operands(inputs)?),
-            Self::Scatter(op) => op.infer(operands(inputs)?),
-            Self::Sample(op) => op.infer(operands(inputs)?),
-            Self::RoiAlign(op) => op.infer(operands(inputs)?),
-            Self::Cumulative(op) => op.infer(operands(inputs)?),
-            Self::BitCast(op) => op.infer(operands(inputs)?),
-            Self::Random(op) => op.infer(operands(inputs)?),
-            Self::Fourier(op) => op.infer(operands(inputs)?),
-            Self::Determinant => numeric::infer_determinant(operands(inputs)?),
-            Self::Quantize => quantization::infer_quantize(operands(inputs)?),
-            Self::Dequantize => quantization::infer_dequantize(operands(inputs)?),
-            Self::If(op) => return op.infer(inputs),
-            Self::Loop(op) => return op.infer(inputs),
-            Self::Scan(op) => return op.infer(inputs),
-        }?;
-        Ok(vec![result])
     }
 
     /// The symbols that get their values when the node runs. Specialising with those values leaves none.
@@ -275,83 +253,4 @@ impl Op {
             _ => Vec::new(),
         }
     }
-}
-
-macro_rules! op_from {
-    ($($variant:ident($attributes:ident)),+) => {$(
-        impl From<$attributes> for Op {
-            fn from(attributes: $attributes) -> Self {
-                Self::$variant(attributes)
-            }
-        }
-    )+};
-}
-
-op_from! {
-    Unary(UnaryOp), Binary(BinaryOp), Compare(CompareOp), Cast(Cast), BatchNorm(BatchNorm), Conv(Conv), MatMul(MatMul),
-    Pool(Pool), Reduce(Reduce), Softmax(Softmax), Reshape(Reshape), Transpose(Transpose), Concat(Concat), Slice(Slice),
-    Pad(Pad), Gather(Gather), Expand(Expand),
-    Norm(Norm), Attention(Attention), ConvTranspose(ConvTranspose), Resize(Resize), Bind(Bind),
-    NonZero(NonZero), NonMaxSuppression(NonMaxSuppression), If(If), Loop(Loop), Scan(Scan),
-    Require(Require), ArgSort(ArgSort), ArgPool(ArgPool), GatherElements(GatherElements), Scatter(Scatter),
-    Sample(Sample), RoiAlign(RoiAlign), Cumulative(Cumulative), BitCast(BitCast), Random(Random), Fourier(Fourier)
-}
-
-/// Implements equality and hashing through a key, for attributes that hold floats.
-macro_rules! by_bits {
-    ($type:ty: |$op:ident| $key:expr) => {
-        impl $type {
-            fn key(&self) -> impl Eq + std::hash::Hash {
-                let $op = self;
-                $key
-            }
-        }
-
-        impl PartialEq for $type {
-            fn eq(&self, other: &Self) -> bool {
-                self.key() == other.key()
-            }
-        }
-
-        impl Eq for $type {}
-
-        impl std::hash::Hash for $type {
-            fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-                self.key().hash(state);
-            }
-        }
-    };
-}
-use by_bits;
-
-/// A fixed number of operand types.
-type Operands<'a, const N: usize> = [&'a TensorType; N];
-
-fn operands<'a, const N: usize>(inputs: &[&'a TensorType]) -> Result<Operands<'a, N>> {
-    inputs.try_into().map_err(|_| Error::Invalid(format!("expected {N} operands, found {}", inputs.len())))
-}
-
-fn check_same_dtype(a: &TensorType, b: &TensorType) -> Result<()> {
-    ensure!(a.dtype == b.dtype, "expected operands of one element type, found {a} and {b}");
-    Ok(())
-}
-
-fn check_numeric(x: &TensorType) -> Result<()> {
-    ensure!(x.dtype != DType::Bool, "expected numbers, found {x}");
-    Ok(())
-}
-
-fn check_float(x: &TensorType) -> Result<()> {
-    ensure!(x.dtype.is_float(), "expected floating-point numbers, found {x}");
-    Ok(())
-}
-
-fn check_integer(x: &TensorType) -> Result<()> {
-    ensure!(x.dtype.is_integer(), "expected integers, found {x}");
-    Ok(())
-}
-
-fn check_axis(axis: usize, x: &TensorType) -> Result<()> {
-    ensure!(axis < x.rank(), "{x} has no axis {axis}");
-    Ok(())
 }

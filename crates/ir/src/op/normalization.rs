@@ -1,8 +1,8 @@
-//! Operators that scale a row by its own statistics.
+//! Operators that scale elements by statistics: their row's own, or given ones.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Operands, by_bits, check_axis, check_float, check_same_dtype};
+use super::rules::{Operands, by_bits, check_axis, check_float, check_same_dtype};
 use crate::error::ensure;
 use crate::{Result, TensorType, broadcast_shapes};
 
@@ -33,6 +33,28 @@ impl Norm {
         Ok(x.clone())
     }
 }
+
+/// `(x, scale, bias, mean, variance)` gives `(x - mean) / sqrt(variance + epsilon) * scale + bias` along axis 1.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct BatchNorm {
+    pub epsilon: f32,
+}
+
+impl BatchNorm {
+    pub(super) fn infer(self, [x, statistics @ ..]: Operands<5>) -> Result<TensorType> {
+        check_float(x)?;
+        check_axis(1, x)?;
+        ensure!(self.epsilon.is_finite(), "expected a finite epsilon, found {}", self.epsilon);
+        for vector in statistics {
+            check_same_dtype(x, vector)?;
+            let fits = vector.rank() == 1 && vector.shape[0].may_equal(&x.shape[1]);
+            ensure!(fits, "expected one value for each channel of {x}, found {vector}");
+        }
+        Ok(x.clone())
+    }
+}
+
+by_bits!(BatchNorm: |op| op.epsilon.to_bits());
 
 /// `(q: [.., S, D], k: [.., T, D], v: [.., T, E], optional mask)` gives `softmax(scale * q k' + mask) v: [.., S, E]`.
 /// Leading axes broadcast, and the mask broadcasts to `[.., S, T]`. As in `Softmax`, a row of `-inf` gives NaN.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Operands, check_axis, check_float, check_numeric};
+use super::rules::{Operands, check_axis, check_float, check_numeric};
 use crate::error::ensure;
 use crate::{DType, Result, TensorType};
 

@@ -1,6 +1,6 @@
 //! Between real numbers and their integer codes. The passes spell both operators out, so neither needs a kernel.
 
-use super::{Operands, check_integer, check_same_dtype};
+use super::rules::{Operands, check_integer, check_same_dtype};
 use crate::error::ensure;
 use crate::{DType, Result, TensorType, broadcast_shapes};
 

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Operands, Window, check_axis, check_float, check_numeric};
+use super::Window;
+use super::rules::{Operands, check_axis, check_float, check_numeric};
 use crate::error::ensure;
 use crate::{Dim, Result, TensorType};
 

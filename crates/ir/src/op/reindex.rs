@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Operands, check_axis, check_same_dtype};
+use super::rules::{Operands, check_axis, check_same_dtype};
 use crate::error::ensure;
 use crate::{DType, Dim, Error, Result, TensorType, broadcast_shapes};
 
@@ -189,4 +189,8 @@ impl Expand {
     pub(super) fn infer(&self, [x]: Operands<1>) -> Result<TensorType> {
         Ok(x.with_shape(broadcast_shapes(&x.shape, &self.shape)?))
     }
+}
+
+pub(super) fn infer_shape([x]: Operands<1>) -> Result<TensorType> {
+    Ok(TensorType::new(DType::I64, [x.rank()]))
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Operands, by_bits};
+use super::rules::{Operands, by_bits};
 use crate::error::ensure;
 use crate::{DType, Dim, Result, Tensor, TensorType};
 

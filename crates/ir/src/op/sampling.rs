@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Operands, by_bits, check_float};
+use super::rules::{Operands, by_bits, check_float};
 use crate::error::ensure;
 use crate::{DType, Result, TensorType};
 
