@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use crate::error::ensure;
-use crate::{Graph, Node, Op, Operand, Result, Task, TensorType, ValueId};
+use crate::{Graph, Node, Op, Operand, Result, Task, ValueId};
 
 /// One anchor of a chain, with its fused steps.
 #[derive(Clone, Debug)]
@@ -11,35 +11,6 @@ pub struct Link {
     pub task: Task,
     /// For each of its inputs, the chain's input of this number, or else the result of the link before.
     pub sources: Vec<Option<usize>>,
-}
-
-impl Graph {
-    /// Adds copies of another graph's nodes, and gives the last one's result. `outside` is asked once for each operand
-    /// that is neither a constant nor one of their results, in the order of their uses.
-    pub fn append(
-        &mut self,
-        (from, nodes): (&Graph, &[Node]),
-        op: impl Fn(&Op) -> Op,
-        mut outside: impl FnMut(&mut Graph, ValueId) -> ValueId,
-    ) -> Result<ValueId> {
-        let mut copies = vec![None; from.values.len()];
-        for node in nodes {
-            let mut copy = |&value: &ValueId| {
-                *copies[value.0].get_or_insert_with(|| match from.constant(value) {
-                    Some(constant) => self.add_constant(self.values.len().to_string(), constant.clone()),
-                    None => outside(self, value),
-                })
-            };
-            let inputs = node.inputs.iter().map(&mut copy).collect_vec();
-            copies[node.output().0] = Some(self.add(self.values.len().to_string(), op(&node.op), &inputs)?);
-        }
-        Ok(ValueId(self.values.len() - 1))
-    }
-
-    /// An input that is named by its number, as a task's are.
-    pub fn add_numbered_input(&mut self, ty: TensorType) -> ValueId {
-        self.add_input(self.values.len().to_string(), ty)
-    }
 }
 
 impl Task {

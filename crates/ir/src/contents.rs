@@ -5,10 +5,11 @@
 
 use itertools::Itertools;
 
+use crate::fraction::Fraction;
 use crate::{BinaryOp, CompareOp, DType, Dim, Graph, Op, ReduceOp, TensorType, UnaryOp, ValueId};
 
 /// Longer tensors are data, not shapes.
-const MOST_ELEMENTS: usize = 64;
+pub(crate) const MOST_ELEMENTS: usize = 64;
 
 impl Graph {
     /// The elements of a small `I32`, `I64` or `Bool` value that depends only on constants and symbols, in row-major
@@ -63,8 +64,10 @@ pub(crate) fn infer(graph: &Graph, op: &Op, inputs: &[ValueId], result: &TensorT
         Op::Bind(op) => op.symbols.clone(),
         Op::Reshape(_) => graph.as_dims(inputs[0])?,
         Op::Cast(op) if graph.ty(inputs[0]).dtype.is_float() => {
-            let truncated =
-                |index| fraction(graph, inputs[0], index, 0).and_then(|(a, b)| binary(BinaryOp::Div, &a, &b));
+            let truncated = |index| {
+                let Fraction { numerator, denominator } = Fraction::of(graph, inputs[0], index)?;
+                binary(BinaryOp::Div, &numerator, &denominator)
+            };
             (0..len).map(truncated).collect::<Option<_>>().filter(|_| op.to != DType::Bool)?
         }
         _ if len == 0 => Vec::new(),
@@ -173,55 +176,4 @@ fn binary(op: BinaryOp, a: &Dim, b: &Dim) -> Option<Dim> {
         BinaryOp::Rem => Some(a - binary(BinaryOp::Div, a, b)? * b),
         _ => None,
     }
-}
-
-/// One element of a float value as a numerator and a positive denominator, where floats compute it exactly.
-///
-/// Exporters scale extents in floats. Only the last division before rounding to a whole number may be inexact.
-fn fraction(graph: &Graph, id: ValueId, index: usize, depth: usize) -> Option<(Dim, Dim)> {
-    const DEEPEST: usize = 8;
-    const FINEST: f64 = 256.0;
-    let ty = graph.ty(id);
-    let index = index.checked_rem(ty.elements().as_usize().filter(|&len| len <= MOST_ELEMENTS)?)?;
-    if !ty.dtype.is_float() {
-        return Some((graph.as_dims(id)?.swap_remove(index), Dim::ONE));
-    }
-    if let Some(tensor) = graph.constant(id) {
-        let scaled = tensor.to_f64_vec()[index] * FINEST;
-        let shift = (scaled as i64).trailing_zeros().min((FINEST as i64).ilog2());
-        let parts = [scaled, FINEST].map(|part| Dim::from(part as i64 >> shift));
-        return (scaled.fract() == 0.0 && scaled.abs() <= FINEST * 65536.0).then_some(parts.into());
-    }
-    let node = graph.producer(id).filter(|_| ty.dtype.size() >= 4 && ty.rank() <= 1 && depth < DEEPEST)?;
-    let operand = |place: usize| fraction(graph, node.inputs[place], index, depth + 1);
-    let rounded = || {
-        fraction(graph, node.inputs[0], index, depth + 1).or_else(|| quotient(graph, node.inputs[0], index, depth + 1))
-    };
-    let (a, b) = match node.op {
-        Op::Cast(_) | Op::Reshape(_) => operand(0)?,
-        Op::Unary(UnaryOp::Floor) => rounded().and_then(|(a, b)| Some((a.checked_div(&b)?, Dim::ONE)))?,
-        Op::Unary(UnaryOp::Ceil) => rounded().and_then(|(a, b)| Some(((a + &b - 1).checked_div(&b)?, Dim::ONE)))?,
-        Op::Binary(BinaryOp::Div) => {
-            let is_exact = |(_, b): &(Dim, Dim)| depth == 0 || b.as_usize().is_some_and(usize::is_power_of_two);
-            quotient(graph, id, index, depth).filter(is_exact)?
-        }
-        Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul)) => {
-            let [(a, b), (c, d)] = [operand(0)?, operand(1)?];
-            (if op == BinaryOp::Mul { a * c } else { binary(op, &(a * &d), &(c * &b))? }, b * d)
-        }
-        _ => return None,
-    };
-    // Floats hold whole numbers exactly only up to a point.
-    [&a, &b].iter().all(|x| x.is_tractable() && x.as_i64().is_none_or(|x| x.unsigned_abs() < 1 << 24)).then_some((a, b))
-}
-
-/// As [`fraction`], for the result of a division that need not be exact.
-fn quotient(graph: &Graph, id: ValueId, index: usize, depth: usize) -> Option<(Dim, Dim)> {
-    let node = graph.producer(id).filter(|node| node.op == Op::Binary(BinaryOp::Div) && graph.ty(id).rank() <= 1)?;
-    let [(a, b), (c, d)] = [0, 1]
-        .map(|place| fraction(graph, node.inputs[place], index, depth + 1))
-        .into_iter()
-        .flatten()
-        .collect_array()?;
-    (c.is_non_negative() && c != Dim::ZERO).then(|| (a * d, b * c))
 }

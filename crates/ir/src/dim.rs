@@ -6,6 +6,7 @@ use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
 
 use itertools::Itertools;
+use num_integer::gcd;
 
 use crate::text::Quoted;
 
@@ -168,7 +169,10 @@ impl Dim {
 
     /// The extent that two extents broadcast to; `None` if they never do. Specialising checks what is assumed here.
     pub fn broadcast(&self, other: &Self) -> Option<Self> {
-        let includes = |outer: &Self, inner: &Self| matches!(outer.as_atom(), Some(Atom::Call(Function::Broadcast, a, b)) if a == inner || b == inner);
+        let includes = |outer: &Self, inner: &Self| match outer.as_atom() {
+            Some(Atom::Call(Function::Broadcast, a, b)) => a == inner || b == inner,
+            _ => false,
+        };
         match (self.as_i64(), other.as_i64()) {
             _ if self == other || includes(self, other) => Some(self.clone()),
             _ if includes(other, self) => Some(other.clone()),
@@ -197,7 +201,8 @@ impl Dim {
 
     /// Whether the expression is small enough to go on computing with. Products and nesting grow exponentially.
     pub(crate) fn is_tractable(&self) -> bool {
-        self.size() <= 1024
+        const LARGEST: usize = 1024;
+        self.size() <= LARGEST
     }
 
     pub(crate) fn term_count(&self) -> usize {
@@ -315,10 +320,6 @@ fn divide_coefficients(terms: Vec<Term>, divisor: i64) -> Vec<Term> {
     terms.into_iter().map(|term| Term { coefficient: term.coefficient / divisor, ..term }).collect()
 }
 
-fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a } else { gcd(b, a % b) }
-}
-
 impl From<i64> for Dim {
     fn from(constant: i64) -> Self {
         Self { terms: None, constant }
@@ -372,8 +373,8 @@ impl Neg for Dim {
     }
 }
 
-impl std::iter::Product for Dim {
-    fn product<I: Iterator<Item = Self>>(factors: I) -> Self {
+impl<R: Into<Dim>> std::iter::Product<R> for Dim {
+    fn product<I: Iterator<Item = R>>(factors: I) -> Self {
         factors.fold(Self::ONE, |product, factor| product * factor)
     }
 }

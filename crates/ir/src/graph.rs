@@ -35,6 +35,12 @@ impl Node {
         self.outputs[0]
     }
 
+    /// An error that names this node as the user knows it.
+    pub fn blame(&self, message: &dyn std::fmt::Display) -> Error {
+        let node = self.origins.first().unwrap_or(&self.name).clone();
+        Error::Node { node, op: self.op.name(), message: message.to_string() }
+    }
+
     /// Whether it is a Conv or a MatMul in its integer form, whose third operand is the data's zero point.
     pub fn is_integer_contraction(&self) -> bool {
         matches!(self.op, Op::Conv(_) | Op::MatMul(_)) && self.inputs.len() == 3
@@ -106,6 +112,33 @@ impl Graph {
         Ok(self.nodes.push_mut(node))
     }
 
+    /// Adds copies of another graph's nodes, and gives the last one's result. `outside` is asked once for each operand
+    /// that is neither a constant nor one of their results, in the order of their uses.
+    pub fn append(
+        &mut self,
+        (from, nodes): (&Graph, &[Node]),
+        op: impl Fn(&Op) -> Op,
+        mut outside: impl FnMut(&mut Graph, ValueId) -> ValueId,
+    ) -> Result<ValueId> {
+        let mut copies = vec![None; from.values.len()];
+        for node in nodes {
+            let mut copy = |&value: &ValueId| {
+                *copies[value.0].get_or_insert_with(|| match from.constant(value) {
+                    Some(constant) => self.add_constant(self.values.len().to_string(), constant.clone()),
+                    None => outside(self, value),
+                })
+            };
+            let inputs = node.inputs.iter().map(&mut copy).collect::<Vec<_>>();
+            copies[node.output().0] = Some(self.add(self.values.len().to_string(), op(&node.op), &inputs)?);
+        }
+        Ok(ValueId(self.values.len() - 1))
+    }
+
+    /// An input that is named by its number, as a task's are.
+    pub fn add_numbered_input(&mut self, ty: TensorType) -> ValueId {
+        self.add_input(self.values.len().to_string(), ty)
+    }
+
     pub fn add_output(&mut self, name: impl Into<String>, value: ValueId) {
         self.outputs.push(Output { name: name.into(), value });
     }
@@ -168,13 +201,5 @@ impl Graph {
     fn push(&mut self, value: Value) -> ValueId {
         self.values.push(value);
         ValueId(self.values.len() - 1)
-    }
-}
-
-impl Node {
-    /// An error that names this node as the user knows it.
-    pub fn blame(&self, message: &dyn std::fmt::Display) -> Error {
-        let node = self.origins.first().unwrap_or(&self.name).clone();
-        Error::Node { node, op: self.op.name(), message: message.to_string() }
     }
 }

@@ -29,7 +29,7 @@ impl TensorType {
 
     /// The number of elements.
     pub fn elements(&self) -> Dim {
-        self.shape.iter().cloned().product()
+        self.shape.iter().product()
     }
 
     /// The shape, if no extent is symbolic.

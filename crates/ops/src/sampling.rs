@@ -3,7 +3,7 @@
 use itertools::iproduct;
 use num_traits::AsPrimitive;
 use rayon::prelude::*;
-use rtvm_ir::{Border, DType, Filter, PadMode, RoiAlign, Sample, Tensor};
+use rtvm_ir::{Border, DType, Filter, PadMode, RoiAlign, Sample, Tensor, cubic_weight};
 
 use crate::error::invalid;
 use crate::number::Number;
@@ -80,15 +80,14 @@ fn point_taps(op: Sample, positions: &[f64], extents: &[usize]) -> (Vec<Tap>, Ve
 }
 
 fn axis_taps(op: Sample, coordinate: f64, extent: i64, taps: &mut Vec<Tap>) {
-    const A: f64 = -0.75;
+    const CUBIC_COEFFICIENT: f64 = -0.75;
+    // Keeps the indices from overflowing.
     let coordinate = coordinate.clamp(-1e15, 1e15);
     let (below, t) = (coordinate.floor() as i64, coordinate - coordinate.floor());
-    let near = |x: f64| ((A + 2.0) * x - (A + 3.0)) * x * x + 1.0;
-    let far = |x: f64| A * (((x - 5.0) * x + 8.0) * x - 4.0);
     let (first, weights): (i64, &[f64]) = match op.filter {
         Filter::Nearest => (coordinate.round_ties_even() as i64, &[1.0]),
         Filter::Linear => (below, &[1.0 - t, t]),
-        Filter::Cubic => (below - 1, &[far(1.0 + t), near(t), near(1.0 - t), far(2.0 - t)]),
+        Filter::Cubic => (below - 1, &[1.0 + t, t, 1.0 - t, 2.0 - t].map(|x| cubic_weight(CUBIC_COEFFICIENT, x))),
     };
     let inside = |index: i64| match op.border {
         Border::Zeros => padded_index(PadMode::Constant, index, extent),

@@ -25,7 +25,7 @@ impl Reshape {
         ensure!(open.len() <= 1, "the shape {target:?} has more than one -1");
         if let Some(&axis) = open.first() {
             shape[axis] = Dim::ONE;
-            let rest = input.iter().cloned().product::<Dim>().checked_div(&shape.iter().cloned().product());
+            let rest = input.iter().product::<Dim>().checked_div(&shape.iter().product());
             shape[axis] = rest.ok_or_else(|| Error::Invalid(format!("{input:?} does not fix the -1 in {target:?}")))?;
         }
         Ok(Self { shape })

@@ -137,13 +137,17 @@ impl Resize {
     }
 
     fn filter(&self, distance: f64) -> f64 {
-        let (a, x) = (f64::from(self.cubic_coefficient), distance);
         match self.interpolation {
-            Interpolation::Cubic if x <= 1.0 => ((a + 2.0) * x - (a + 3.0)) * x * x + 1.0,
-            Interpolation::Cubic => a * (((x - 5.0) * x + 8.0) * x - 4.0),
-            _ => 1.0 - x,
+            Interpolation::Cubic => cubic_weight(self.cubic_coefficient.into(), distance),
+            _ => 1.0 - distance,
         }
     }
+}
+
+/// The weight that Keys's cubic filter, with the coefficient `a`, gives to a neighbour at a distance `x` of up to 2.
+#[inline]
+pub fn cubic_weight(a: f64, x: f64) -> f64 {
+    if x <= 1.0 { ((a + 2.0) * x - (a + 3.0)) * x * x + 1.0 } else { a * (((x - 5.0) * x + 8.0) * x - 4.0) }
 }
 
 #[derive(Clone, Copy)]

@@ -98,7 +98,7 @@ impl<'s> Labelled<'s> {
             (a_shape[start..].split_at(rows.len()), b_shape[start..].split_at(columns.len()));
         let depths = rtvm_ir::broadcast_shapes(a_depths, b_depths)?;
         let matrices = |x: Term<'s>, sides: &[Dim], own: &[Dim]| {
-            let merged = [sides, &depths].map(|extents| extents.iter().cloned().product());
+            let merged = [sides, &depths].map(|extents| extents.iter().product());
             if own == depths { x } else { x.expand(depths.clone()) }.regroup(start, sides.len() + depths.len(), &merged)
         };
         let product = matrices(a, heights, a_depths).matmul_transposed(matrices(b, widths, b_depths));

@@ -27,11 +27,11 @@ fn flatten_tuples<'s>(s: &'s Site<'s>, batch: usize) -> Result<(Term<'s>, Term<'
     let length = places.pop().and_then(|length| length.as_usize());
     let indexed = batch + length.ok_or_else(|| refusal!("the last axis of the indices must have a fixed extent"))?;
     let shape = data.shape_of_rank(indexed)?;
-    let mut rows = s.iota(&shape[..batch].iter().cloned().product()).reshape(&shape[..batch]).leading(places.len());
+    let mut rows = s.iota(&shape[..batch].iter().product()).reshape(&shape[..batch]).leading(places.len());
     for (component, extent) in shape[batch..indexed].iter().enumerate() {
         rows = rows * extent + tuples.pick(places.len(), component).within(extent);
     }
-    Ok((data.regroup(0, indexed, &[shape[..indexed].iter().cloned().product()]), rows.expand(places)))
+    Ok((data.regroup(0, indexed, &[shape[..indexed].iter().product()]), rows.expand(places)))
 }
 
 fn gather_tuples<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {

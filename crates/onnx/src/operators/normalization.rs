@@ -38,7 +38,7 @@ fn batch<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let mut operands = [0, 1, 2, 3, 4].map(|index| s.input(index).cast(dtype));
     // Statistics for each element of an image make each one a channel.
     if ty.rank() == 1 || (!s.attributes.flag_or("spatial", true)? && operands[1].rank()? > 1) {
-        let rows = operands[0].reshape([x.extent(0)?, ty.shape[1..].iter().cloned().product()]);
+        let rows = operands[0].reshape([x.extent(0)?, ty.shape[1..].iter().product()]);
         operands = operands.map(Term::flatten);
         operands[0] = rows;
     }
@@ -87,7 +87,7 @@ fn group<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     s.attributes.only("stash_type", 1)?;
     let (x, shape, groups) = (s.input(0), s.input(0).shape_of_rank(2)?, s.attributes.required_int("num_groups")?);
     require!(groups > 0, "'num_groups' is {groups}");
-    let members = shape[1].div_floor(groups) * shape[2..].iter().cloned().product::<Dim>();
+    let members = shape[1].div_floor(groups) * shape[2..].iter().product::<Dim>();
     let grouped = standardise(s, x.reshape([shape[0].clone(), groups.into(), members]), 2)?;
     // Before opset 21, the scale and the bias are for each group.
     if s.opset < 21 { Ok(affine(s, grouped)?.reshape(shape)) } else { affine(s, grouped.reshape(shape)) }
@@ -129,7 +129,7 @@ fn local_response<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let pads = vec![[((size - 1) / 2).into(), (size / 2).into()], [Dim::ZERO, Dim::ZERO]];
     let (kernel, window) = (vec![size as usize, 1], Window { pads, ..Window::dense(2) });
     let pool = Pool { kind: PoolKind::Average, kernel, window, ceil_mode: false, count_include_pad: true };
-    let planes = [shape[0].clone(), Dim::ONE, shape[1].clone(), shape[2..].iter().cloned().product()];
+    let planes = [shape[0].clone(), Dim::ONE, shape[1].clone(), shape[2..].iter().product()];
     let mean = (x * x).reshape(planes).apply(pool).reshape(shape);
     let base = mean * s.attributes.float_or("alpha", 1e-4)? + s.attributes.float_or("bias", 1.0)?;
     Ok((x / base.with(BinaryOp::Pow, s.attributes.float_or("beta", 0.75)?)).cast(s.input(0).dtype()?))

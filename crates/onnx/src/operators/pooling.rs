@@ -63,7 +63,7 @@ fn max_pool<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let (x, shape, op) = (s.input(0), s.input(0).shape()?, pool(s, PoolKind::Max, false)?);
     let is_column_major = s.attributes.flag_or("storage_order", false)?;
     if s.wants(1) {
-        let (mut offsets, plane) = (x.apply(ArgPool(op.clone())), shape[2..].iter().cloned().product());
+        let (mut offsets, plane) = (x.apply(ArgPool(op.clone())), shape[2..].iter().product());
         if is_column_major {
             let numbers = s.iota(&plane).reshape(shape[2..].iter().rev().cloned().collect::<Vec<_>>());
             offsets = numbers.transpose((0..shape.len() - 2).rev().collect::<Vec<_>>()).flatten().gather(0, offsets);
@@ -82,6 +82,6 @@ fn max_unpool<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
         shape[axis + 2] = (&shape[axis + 2] - 1) * window.strides[axis] + kernel[axis] - before - after;
     }
     let shape = s.optional_input(2).map_or(Ok(shape), Term::extents)?;
-    let zeros = s.filled(0.0, x.dtype()?, [shape.iter().cloned().product()]);
+    let zeros = s.filled(0.0, x.dtype()?, [shape.iter().product()]);
     Ok(zeros.scatter(0, s.input(1).cast(DType::I64).flatten(), x.flatten(), Combine::Replace).reshape(shape))
 }

@@ -185,6 +185,6 @@ fn linear_attention<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let state_type = past.map_or(Ok(dtype), Term::dtype)?;
     s.set_output(1, results[0].cast(state_type))?;
     results.get(2).map_or(Ok(()), |states| s.set_output(2, states.move_axis(0, 1).cast(state_type)))?;
-    let packed = results[1].shape()?[2..].iter().cloned().product();
+    let packed = results[1].shape()?[2..].iter().product();
     Ok(results[1].move_axis(0, 1).reshape([batch, steps, packed]).cast(dtype))
 }

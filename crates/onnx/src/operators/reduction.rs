@@ -107,7 +107,7 @@ fn as_in_opset<'s>(x: Term<'s>, place: i64, opset: i64, function: fn(Term<'s>, u
     if opset >= 13 {
         return Ok(function(x, axis));
     }
-    let flat = [&shape[..axis], &[shape[axis..].iter().cloned().product()]].concat();
+    let flat = [&shape[..axis], &[shape[axis..].iter().product()]].concat();
     Ok(function(x.reshape(flat), axis).reshape(shape))
 }
 

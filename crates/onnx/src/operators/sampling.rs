@@ -33,11 +33,8 @@ fn affine_grid<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
         let (doubled, extent) = (indices.cast(DType::F64) * 2.0, s.numbers(&extents[axis..=axis]).cast(DType::F64));
         if aligned { doubled / (extent - 1.0).max(1.0) - 1.0 } else { (doubled + 1.0) / extent - 1.0 }
     });
-    let points = points.reversed(rank).pad(rank, [Dim::ZERO, Dim::ONE], 1.0).regroup(
-        0,
-        rank,
-        &[extents.iter().cloned().product()],
-    );
+    let points =
+        points.reversed(rank).pad(rank, [Dim::ZERO, Dim::ONE], 1.0).regroup(0, rank, &[extents.iter().product()]);
     Ok(points.cast(theta.dtype()?).matmul_transposed(theta).regroup(1, 1, extents))
 }
 
@@ -59,7 +56,7 @@ fn grid_sample<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let (grid, rank) = (s.input(1).widened(), shape.len() - 2);
     let outputs = &grid.shape_of_rank(shape.len())?[1..=rank];
     // The grid lists the last axis first, from -1 to 1.
-    let shifted = grid.regroup(1, rank, &[outputs.iter().cloned().product()]).reversed(2) + 1.0;
+    let shifted = grid.regroup(1, rank, &[outputs.iter().product()]).reversed(2) + 1.0;
     let extents = s.numbers(&shape[2..]).cast(grid.dtype()?);
     let positions = if aligned { shifted / 2.0 * (extents - 1.0) } else { (shifted * extents - 1.0) / 2.0 };
     Ok(x.with(op, positions).regroup(2, 1, outputs))
@@ -86,7 +83,7 @@ fn deformable_conv<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let (rank, images, channels, filters) = (input.len(), x.extent(0)?, x.extent(1)?, w.extent(0)?);
     let outputs = offsets.shape_of_rank(3)?.split_off(2);
     require!(outputs.len() == rank, "the offsets {} do not suit {}", offsets.ty()?, x.ty()?);
-    let [taps, points] = [&kernel, &outputs].map(|extents| extents.iter().cloned().product::<Dim>());
+    let [taps, points] = [&kernel, &outputs].map(|extents| extents.iter().product::<Dim>());
     let starts = grid(s, &outputs, |axis, i| i * window.strides[axis] as f64 - &window.pads[axis][0]);
     let reaches = grid(s, &kernel, |axis, i| i * window.dilations[axis] as f64);
     let regular =
@@ -117,7 +114,7 @@ fn columns_to_image<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
             - 1;
         room.div_floor(window.strides[axis] as i64) + 1
     });
-    let (blocks, taps) = (blocks.collect_vec(), block.iter().cloned().product::<Dim>());
+    let (blocks, taps) = (blocks.collect_vec(), block.iter().product::<Dim>());
     let channels = (s.numbers(&[rows]) / &taps).amount()?;
     let weights = s.diagonals(&taps, &taps).equal(0.0).cast(x.dtype()?).regroup(1, 1, &block).unsqueeze(1);
     let op = ConvTranspose { window, output_padding: vec![0; image.len()], groups: 1 };

@@ -23,7 +23,7 @@ fn flatten<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let (shape, stated) = (s.input(0).shape()?, s.attributes.int_or("axis", 1)?);
     let (outer, inner) =
         shape.split_at(if stated == shape.len() as i64 { shape.len() } else { axis(stated, shape.len())? });
-    Ok(s.input(0).reshape([outer, inner].map(|extents| extents.iter().cloned().product())))
+    Ok(s.input(0).reshape([outer, inner].map(|extents| extents.iter().product())))
 }
 
 fn reshape<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
