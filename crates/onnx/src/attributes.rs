@@ -114,6 +114,6 @@ impl Attributes {
     }
 }
 
-fn missing(name: &str) -> Refusal {
+pub(crate) fn missing(name: &str) -> Refusal {
     refusal!("the attribute '{name}' is missing")
 }

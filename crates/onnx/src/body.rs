@@ -67,6 +67,13 @@ impl Draft {
     }
 }
 
+/// The inputs of a body that are its results of the run before.
+pub(crate) struct Carried {
+    pub first_input: usize,
+    pub first_result: usize,
+    pub count: usize,
+}
+
 impl<'s> Site<'s> {
     /// Builds a body from inputs of the given types.
     pub(crate) fn draft(
@@ -118,19 +125,19 @@ impl<'s> Site<'s> {
         Declared { shapes, binds }
     }
 
-    /// Builds a body whose inputs from `first` on, `count` of them, are its results from `first_result` on of the run
-    /// before. An extent that the body changes becomes a symbol. Also gives the shapes of the results from there on.
+    /// Builds a body that runs again on some of its own results. An extent that the body changes becomes a symbol.
+    /// Also gives the shapes of the results from the first carried one on.
     pub(crate) fn draft_repeated(
         &'s self,
         mut types: Vec<TensorType>,
-        [first, first_result, count]: [usize; 3],
+        Carried { first_input, first_result, count }: Carried,
         build: &dyn Fn(&[Term<'s>]) -> Result<Vec<Term<'s>>>,
     ) -> Result<(Draft, Vec<Vec<Option<Dim>>>)> {
         let mut varying: Vec<Dim> = Vec::new();
         loop {
             let (mut draft, settled) = (self.draft(&types, build)?, varying.len());
             require!(draft.results.len() >= first_result + count, "the body has too few outputs");
-            for (ty, next) in types[first..][..count].iter_mut().zip(&draft.results[first_result..]) {
+            for (ty, next) in types[first_input..][..count].iter_mut().zip(&draft.results[first_result..]) {
                 require!(ty.rank() == next.rank(), "the body turns a carried {ty} into {next}, of another rank");
                 for (extent, next) in ty.shape.iter_mut().zip(&next.shape) {
                     if extent != next && !varying.contains(extent) {
@@ -140,7 +147,7 @@ impl<'s> Site<'s> {
             }
             if varying.len() == settled {
                 varying.iter().for_each(|symbol| draft.vary(symbol));
-                let results = types[first..][..count].iter().chain(&draft.results[first_result + count..]);
+                let results = types[first_input..][..count].iter().chain(&draft.results[first_result + count..]);
                 let known = |ty: &TensorType| ty.shape.iter().map(|x| draft.shares(x).then(|| x.clone())).collect();
                 let shapes = results.map(known).collect();
                 return Ok((draft, shapes));
@@ -160,7 +167,8 @@ impl<'s> Site<'s> {
         let length = sequences[0].extent(0)?;
         let element = |x: &Term| Ok(TensorType::new(x.dtype()?, x.shape_of_rank(1)?.split_off(1)));
         let types = states.iter().map(|x| x.ty()).chain(sequences.iter().map(element)).collect::<Result<_>>()?;
-        let (draft, mut shapes) = self.draft_repeated(types, [0, 0, states.len()], step)?;
+        let (draft, mut shapes) =
+            self.draft_repeated(types, Carried { first_input: 0, first_result: 0, count: states.len() }, step)?;
         shapes[states.len()..].iter_mut().for_each(|shape| shape.insert(0, Some(length.clone())));
         let ([body], captured) = self.close([&draft])?;
         let op =

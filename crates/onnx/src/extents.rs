@@ -9,7 +9,8 @@ use crate::term::Term;
 
 /// Each node can multiply the size of an expression, so past this size a run-time symbol takes its place.
 pub(crate) fn is_simple(extent: &Dim) -> bool {
-    extent.size() <= 160
+    const LARGEST: usize = 160;
+    extent.size() <= LARGEST
 }
 
 impl<'s> Term<'s> {
@@ -28,9 +29,11 @@ impl<'s> Term<'s> {
 
     /// Those elements that follow from constants and shapes.
     pub(crate) fn known_elements(self) -> Result<Vec<Option<Dim>>> {
-        self.known_within(8)
+        const DEEPEST: usize = 8;
+        self.known_within(DEEPEST)
     }
 
+    /// Looks through up to `depth` joins and reshapes, since a list may mix what is known with what is not.
     fn known_within(self, depth: usize) -> Result<Vec<Option<Dim>>> {
         if let Some(dims) = self.as_dims() {
             return Ok(dims.into_iter().map(|dim| Some(dim).filter(is_simple)).collect());

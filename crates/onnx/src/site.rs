@@ -78,14 +78,19 @@ impl<'m> Site<'m> {
         self.builder().graph.borrow()
     }
 
-    /// An input that may be a sequence.
-    pub(crate) fn any_input(&self, index: usize) -> Option<Term<'_>> {
+    /// An input that may be a sequence, or be left out.
+    pub(crate) fn optional_any_input(&self, index: usize) -> Option<Term<'_>> {
         self.inputs_read.get(index)?.set(true);
         self.inputs[index].map(|id| self.term(Ok(id)))
     }
 
+    /// An input that may be a sequence.
+    pub(crate) fn any_input(&self, index: usize) -> Term<'_> {
+        self.optional_any_input(index).unwrap_or_else(|| self.input(index))
+    }
+
     pub(crate) fn optional_input(&self, index: usize) -> Option<Term<'_>> {
-        let input = self.any_input(index)?;
+        let input = self.optional_any_input(index)?;
         let misfit = || self.term(Err(refusal!("its input {} is a sequence, not a tensor", index + 1)));
         Some(if input.is_sequence() { misfit() } else { input })
     }

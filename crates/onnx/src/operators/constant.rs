@@ -3,6 +3,7 @@
 use rtvm_ir::{DType, Dim, Random, Tensor, UnaryOp};
 
 use super::{Operator, operator};
+use crate::attributes::missing;
 use crate::error::{Result, refusal, require};
 use crate::site::Site;
 use crate::tensor;
@@ -62,7 +63,7 @@ const SEEDED: &str =
     "the numbers follow from `seed`, or else the node's name, and are the same on every run; not in the body of a loop";
 
 fn stated<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
-    let shape = s.attributes.ints("shape")?.ok_or_else(|| refusal!("'shape' is missing"))?;
+    let shape = s.attributes.ints("shape")?.ok_or_else(|| missing("shape"))?;
     Ok(s.filled(0.0, dtype_or(s, "dtype", DType::F32)?, s.indices(shape).extents()?))
 }
 

@@ -7,6 +7,7 @@ use tract_onnx::pb::GraphProto;
 use super::sequence::{listed, stacked, unstacked};
 use super::{Operator, operator};
 use crate::axes::axis;
+use crate::body::Carried;
 use crate::error::{Refusal, Result, require};
 use crate::site::Site;
 use crate::term::Term;
@@ -51,7 +52,7 @@ fn repeat<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let body = s.attributes.graph("body")?;
     let trips = s.optional_input(0).unwrap_or_else(|| s.indices(vec![i64::MAX])).reshape([]);
     let condition = s.optional_input(1).unwrap_or_else(|| s.scalar(1.0, DType::Bool)).reshape([]);
-    let carried = (2..s.input_count()).map(|index| s.any_input(index).unwrap_or_else(|| s.input(index))).collect_vec();
+    let carried = (2..s.input_count()).map(|index| s.any_input(index)).collect_vec();
     require!(body.output.len() > carried.len(), "the body has too few outputs");
     let is_sequence = carried.iter().map(|x| x.is_sequence()).collect_vec();
     if is_sequence.contains(&true)
@@ -68,7 +69,9 @@ fn repeat<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let is_true = |x: Term| x.as_integers().is_some_and(|flags| flags == [1]);
     let always_goes_on = std::cell::Cell::new(false);
     let types: Vec<TensorType> = operands.iter().map(|x| x.ty()).try_collect()?;
-    let (draft, mut shapes) = s.draft_repeated(types, [2, 1, carried.len()], &|inputs| {
+    // The inputs begin with the iteration and the condition, and the results with the condition.
+    let places = Carried { first_input: 2, first_result: 1, count: carried.len() };
+    let (draft, mut shapes) = s.draft_repeated(types, places, &|inputs| {
         // The body runs only while the condition holds.
         let given = [vec![inputs[0], s.scalar(1.0, DType::Bool)], convert(&inputs[2..], unstacked)?].concat();
         let outputs = s.inline_body(&body, &given)?;

@@ -3,7 +3,8 @@
 use itertools::Itertools;
 use rtvm_ir::{Dim, ReduceOp, SliceAxis};
 
-use crate::error::{Result, refusal, require};
+use crate::attributes::missing;
+use crate::error::{Result, require};
 use crate::site::Site;
 use crate::term::Term;
 
@@ -21,7 +22,7 @@ struct Labelled<'s> {
 }
 
 pub(super) fn einsum<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
-    let equation = s.attributes.string("equation")?.ok_or_else(|| refusal!("'equation' is missing"))?.replace(' ', "");
+    let equation = s.attributes.string("equation")?.ok_or_else(|| missing("equation"))?.replace(' ', "");
     let (left, right) = equation.split_once("->").map_or((&*equation, None), |(left, right)| (left, Some(right)));
     require!(left.split(',').count() == s.input_count(), "'{equation}' does not have {} operands", s.input_count());
     let mut operands = Vec::new();

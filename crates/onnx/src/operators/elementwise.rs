@@ -48,7 +48,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("Floor", |s| Ok(s.input(0).apply(UnaryOp::Floor))),
     operator("Greater", |s| Ok(s.input(0).with(CompareOp::Greater, s.input(1)))),
     operator("GreaterOrEqual", |s| Ok(s.input(0).with(CompareOp::GreaterEqual, s.input(1)))),
-    operator("Identity", |s| Ok(s.any_input(0).unwrap_or_else(|| s.input(0)))),
+    operator("Identity", |s| Ok(s.any_input(0))),
     operator("IsInf", is_inf),
     operator("IsNaN", |s| Ok(s.input(0).is_nan())),
     operator("Less", |s| Ok(s.input(0).with(CompareOp::Less, s.input(1)))),

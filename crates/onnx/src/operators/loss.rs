@@ -18,6 +18,13 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
 ];
 
+#[derive(Clone, Copy)]
+enum Reduction {
+    Mean,
+    Sum,
+    None,
+}
+
 fn likelihood<'s>(s: &'s Site<'s>, logarithms: Term<'s>) -> Result<Term<'s>> {
     let labels = s.input(1).cast(DType::I64);
     let counts = match s.attributes.int("ignore_index")? {
@@ -30,11 +37,11 @@ fn likelihood<'s>(s: &'s Site<'s>, logarithms: Term<'s>) -> Result<Term<'s>> {
     let picked = logarithms.gather_elements(1, labels.unsqueeze(1)).regroup(1, 1, &[]);
     let (losses, rank) = ((-picked * weights).only_where(counts, 0.0), labels.rank()?);
     let total = |x: Term<'s>| x.reduce(Sum, 0..rank, false);
-    let result =
-        match s.attributes.choice("reduction", &[("mean", Some(true)), ("sum", Some(false)), ("none", None)])? {
-            Some(true) => total(losses) / total(weights.only_where(counts, 0.0)),
-            Some(false) => total(losses),
-            None => losses,
-        };
+    let reductions = [("mean", Reduction::Mean), ("sum", Reduction::Sum), ("none", Reduction::None)];
+    let result = match s.attributes.choice("reduction", &reductions)? {
+        Reduction::Mean => total(losses) / total(weights.only_where(counts, 0.0)),
+        Reduction::Sum => total(losses),
+        Reduction::None => losses,
+    };
     Ok(result.cast(s.input(0).dtype()?))
 }

@@ -5,12 +5,13 @@ use rtvm_ir::{ArgPool, BinaryOp, Combine, DType, Dim, Pool, PoolKind, ReduceOp};
 
 use super::window::{self, Padding};
 use super::{Operator, operator};
-use crate::error::{Result, refusal, require};
+use crate::attributes::missing;
+use crate::error::{Result, require};
 use crate::site::Site;
 use crate::term::Term;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    operator("AveragePool", average_pool),
+    operator("AveragePool", average_pool).limited("not `dilations`, `ceil_mode` and `count_include_pad` together"),
     operator("GlobalAveragePool", |s| global(s.input(0), ReduceOp::Mean)),
     operator("GlobalLpPool", |s| power_mean(s, |x| global(x, ReduceOp::Sum))),
     operator("GlobalMaxPool", |s| global(s.input(0), ReduceOp::Max)),
@@ -20,7 +21,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 fn kernel(s: &Site) -> Result<Vec<usize>> {
-    s.attributes.sizes("kernel_shape")?.ok_or_else(|| refusal!("'kernel_shape' is missing"))
+    s.attributes.sizes("kernel_shape")?.ok_or_else(|| missing("kernel_shape"))
 }
 
 pub(super) fn pool(s: &Site, kind: PoolKind, count_include_pad: bool) -> Result<Pool> {

@@ -31,26 +31,26 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 /// What a reduction covers.
-struct Extent {
+struct Coverage {
     axes: Vec<usize>,
     keep_dims: bool,
 }
 
-impl Extent {
+impl Coverage {
     fn reduce<'s>(&self, x: Term<'s>, op: ReduceOp) -> Term<'s> {
         x.reduce(op, self.axes.iter().copied(), self.keep_dims)
     }
 }
 
 /// The axes are an input from the opset `since`.
-fn reduce<'s>(s: &'s Site<'s>, since: i64, formula: impl FnOnce(Term<'s>, &Extent) -> Term<'s>) -> Result<Term<'s>> {
+fn reduce<'s>(s: &'s Site<'s>, since: i64, formula: impl FnOnce(Term<'s>, &Coverage) -> Term<'s>) -> Result<Term<'s>> {
     let (x, rank, keep_dims) = (s.input(0), s.input(0).rank()?, s.attributes.flag_or("keepdims", true)?);
     let is_idle = s.attributes.flag_or("noop_with_empty_axes", false)?;
     let Some(list) = s.list("axes", 1, since)?.filter(|list| list.count().ok() != Some(0)) else {
-        return Ok(formula(x, &Extent { axes: if is_idle { Vec::new() } else { (0..rank).collect() }, keep_dims }));
+        return Ok(formula(x, &Coverage { axes: if is_idle { Vec::new() } else { (0..rank).collect() }, keep_dims }));
     };
     if let Some(list) = list.as_integers() {
-        return Ok(formula(x, &Extent { axes: axes(&list, rank)?, keep_dims }));
+        return Ok(formula(x, &Coverage { axes: axes(&list, rank)?, keep_dims }));
     }
     // Where data decides the axes, each becomes a kept and a reduced one, of which one has the extent 1.
     let (extents, marks) = (x.measure(), list.marks(rank));
@@ -60,21 +60,21 @@ fn reduce<'s>(s: &'s Site<'s>, since: i64, formula: impl FnOnce(Term<'s>, &Exten
         s.concat(0, &[sizes, if keep_dims { kept } else { kept.unmarked(marks, rank.saturating_sub(list.count()?)) }]);
     let sizes = sizes.extents()?;
     let (paired, result) = sizes.split_at(2 * rank);
-    Ok(formula(x.reshape(paired), &Extent { axes: (1..2 * rank).step_by(2).collect(), keep_dims: false })
+    Ok(formula(x.reshape(paired), &Coverage { axes: (1..2 * rank).step_by(2).collect(), keep_dims: false })
         .reshape(result))
 }
 
 /// A reduction through roots or logarithms, which is done in floats whatever the input's type.
-fn real<'s>(s: &'s Site<'s>, formula: fn(Term<'s>, &Extent) -> Term<'s>) -> Result<Term<'s>> {
+fn real<'s>(s: &'s Site<'s>, formula: fn(Term<'s>, &Coverage) -> Term<'s>) -> Result<Term<'s>> {
     let dtype = s.input(0).dtype()?;
     reduce(s, 18, |x, over| formula(if dtype.is_float() { x.widened() } else { x.cast(DType::F64) }, over).cast(dtype))
 }
 
-fn log_sum_exp<'s>(x: Term<'s>, extent: &Extent) -> Term<'s> {
+fn log_sum_exp<'s>(x: Term<'s>, over: &Coverage) -> Term<'s> {
     // The largest element is taken out so that exp cannot overflow, unless it is infinite itself.
     let finite = |x: Term<'s>| x.only_where(x.apply(Abs).less(f64::INFINITY), 0.0);
-    let shift = finite(x.reduce(Max, extent.axes.iter().copied(), true));
-    extent.reduce((x - shift).apply(Exp), Sum).apply(Log) + extent.reduce(shift, Max)
+    let shift = finite(x.reduce(Max, over.axes.iter().copied(), true));
+    over.reduce((x - shift).apply(Exp), Sum).apply(Log) + over.reduce(shift, Max)
 }
 
 fn cumulative<'s>(s: &'s Site<'s>, op: Running, identity: f64) -> Result<Term<'s>> {
@@ -83,12 +83,8 @@ fn cumulative<'s>(s: &'s Site<'s>, op: Running, identity: f64) -> Result<Term<'s
     s.input(0).along(s.input(1), 0, &|x, axis| {
         let turn = |x: Term<'s>| if is_reversed { x.reversed(axis) } else { x };
         let shift = Dim::from(i64::from(is_exclusive));
-        Ok(turn(
-            turn(x)
-                .pad(axis, [shift, Dim::ZERO], identity)
-                .narrow(axis, 0, x.extent(axis)?)
-                .apply(Cumulative { op, axis }),
-        ))
+        let shifted = turn(x).pad(axis, [shift, Dim::ZERO], identity).narrow(axis, 0, x.extent(axis)?);
+        Ok(turn(shifted.apply(Cumulative { op, axis })))
     })
 }
 

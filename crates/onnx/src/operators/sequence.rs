@@ -14,10 +14,10 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("ConcatFromSequence", concat),
     operator("Optional", present).limited("it has a value"),
     operator("OptionalGetElement", present),
-    operator("OptionalHasElement", |s| Ok(s.scalar(s.any_input(0).is_some().into(), DType::Bool))),
+    operator("OptionalHasElement", |s| Ok(s.scalar(s.optional_any_input(0).is_some().into(), DType::Bool))),
     operator("SequenceAt", |s| match (members(s, 0), s.input(1).as_integers()) {
         (Ok(members), Some(_)) => Ok(members[position(s, 1, members.len(), 0)?]),
-        _ => Ok(stacked(given(s))?.gather(0, s.input(1).reshape([]))),
+        _ => Ok(stacked(s.any_input(0))?.gather(0, s.input(1).reshape([]))),
     }),
     operator("SequenceConstruct", |s| sequence(s, &s.inputs())),
     operator("SequenceEmpty", |s| {
@@ -32,7 +32,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     .limited("a constant position in a sequence of a fixed length"),
     operator("SequenceInsert", |s| {
         if members(s, 0).is_err() && s.optional_input(2).is_none() {
-            return unstacked(s.concat(0, &[stacked(given(s))?, s.input(1).unsqueeze(0)]));
+            return unstacked(s.concat(0, &[stacked(s.any_input(0))?, s.input(1).unsqueeze(0)]));
         }
         let mut members = members(s, 0)?;
         members.insert(position(s, 2, members.len(), 1)?, s.input(1));
@@ -40,7 +40,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     })
     .limited("appending, or a constant position in a sequence of a fixed length"),
     operator("SequenceLength", |s| {
-        let len = members(s, 0).map_or_else(|_| stacked(given(s))?.extent(0), |members| Ok(members.len().into()))?;
+        let len =
+            members(s, 0).map_or_else(|_| stacked(s.any_input(0))?.extent(0), |members| Ok(members.len().into()))?;
         Ok(s.numbers(&[len]).reshape([]))
     }),
     operator("SequenceMap", map).limited("a fixed length"),
@@ -49,11 +50,7 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 fn present<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     s.attributes.irrelevant(&["type"]);
-    s.any_input(0).ok_or_else(|| refusal!("an optional without a value is not supported"))
-}
-
-fn given<'s>(s: &'s Site<'s>) -> Term<'s> {
-    s.any_input(0).unwrap_or_else(|| s.input(0))
+    s.optional_any_input(0).ok_or_else(|| refusal!("an optional without a value is not supported"))
 }
 
 fn contents(sequence: Term) -> Result<Sequence> {
@@ -66,7 +63,7 @@ pub(super) fn listed(sequence: Term<'_>) -> Result<Vec<Term<'_>>> {
 }
 
 fn members<'s>(s: &'s Site<'s>, index: usize) -> Result<Vec<Term<'s>>> {
-    listed(s.any_input(index).unwrap_or_else(|| s.input(index)))
+    listed(s.any_input(index))
 }
 
 /// A sequence's tensors along a new first axis. They must have one shape.
@@ -94,7 +91,7 @@ fn concat<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
         let axis = axis(stated, members[0].rank()? + usize::from(is_new))?;
         return Ok(if is_new { s.stack(axis, &members) } else { s.concat(axis, &members) });
     }
-    let all = stacked(given(s))?;
+    let all = stacked(s.any_input(0))?;
     let axis = axis(stated, all.rank()? - usize::from(!is_new))?;
     let moved = all.move_axis(0, axis);
     Ok(if is_new { moved } else { moved.regroup(axis, 2, &[moved.extent(axis)? * moved.extent(axis + 1)?]) })

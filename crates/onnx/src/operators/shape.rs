@@ -12,7 +12,8 @@ use crate::term::Term;
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("Flatten", flatten),
-    operator("Reshape", reshape),
+    operator("Reshape", reshape)
+        .limited("an open extent in `shape` that turns out to be 0 stays 0, as with `allowzero`"),
     operator("Shape", shape),
     operator("Size", |s| Ok(s.numbers(&[s.input(0).ty()?.elements()]).reshape([]))),
     operator("Squeeze", squeeze).limited("without `axes`, no open extent is 1"),
