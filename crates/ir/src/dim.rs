@@ -132,7 +132,8 @@ impl Dim {
         }
         let common = rest.iter().fold(divisor, |common, term| gcd(common, term.coefficient.rem_euclid(divisor)));
         let remainder = self.constant.rem_euclid(divisor) / common;
-        let (rest, divisor) = (Self::new(divide_coefficients(rest, common), 0), divisor / common);
+        let rest = Self::new(divide_coefficients(rest, common), 0);
+        let divisor = divisor / common;
         // floor((floor(a / b) + r) / d) = floor((a + r b) / (b d)), so a chain of strides stays one division.
         if let Some(Atom::Call(Function::Div, a, b)) = rest.as_atom()
             && let Some(b) = b.as_i64()

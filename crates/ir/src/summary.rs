@@ -60,7 +60,8 @@ impl Task {
                 results.saturating_mul(2 * first.extents()[first.rank() - 1 - usize::from(op.transpose_a)] as u64)
             }
             Op::Attention(_) => {
-                let (depth, values) = (first.extents()[first.rank() - 1], self.graph.ty(node.inputs[2]).extents());
+                let depth = first.extents()[first.rank() - 1];
+                let values = self.graph.ty(node.inputs[2]).extents();
                 let [.., keys, width] = values[..] else { unreachable!("the values are matrices") };
                 (results / width.max(1) as u64).saturating_mul(2 * (keys * (depth + width)) as u64)
             }

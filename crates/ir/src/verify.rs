@@ -8,7 +8,8 @@ use crate::{Error, Graph, Layout, Node, Result, Task, ValueId};
 impl Graph {
     /// Checks that each value is defined once, in order and before its uses, and that every type and name is right.
     pub fn verify(&self) -> Result<()> {
-        let (mut inputs, mut nodes) = (self.inputs.iter().peekable(), self.nodes.iter().peekable());
+        let mut inputs = self.inputs.iter().peekable();
+        let mut nodes = self.nodes.iter().peekable();
         let mut id = ValueId(0);
         while let Some(value) = self.values.get(id.0) {
             if let Some(node) = nodes.next_if(|node| node.outputs.first() == Some(&id)) {

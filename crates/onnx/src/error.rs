@@ -64,7 +64,8 @@ impl fmt::Display for Unsupported {
         const SHOWN: usize = 3;
         let count = self.nodes.len();
         let examples = self.nodes.iter().take(SHOWN).map(|node| format!("'{node}'")).join(", ");
-        let (plural, more) = (if count == 1 { "" } else { "s" }, if count > SHOWN { ", ..." } else { "" });
+        let plural = if count == 1 { "" } else { "s" };
+        let more = if count > SHOWN { ", ..." } else { "" };
         write!(f, "  {}: {count} node{plural} ({examples}{more})", self.operator)
     }
 }

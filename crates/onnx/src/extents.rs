@@ -58,7 +58,8 @@ impl<'s> Term<'s> {
         if !open.is_empty() {
             let s = self.site;
             let binding = s.builder().bind_once("bind", self.id()?, || {
-                let (op, all) = (Bind { symbols: open.iter().map(|_| s.symbol()).collect() }, list.flatten());
+                let op = Bind { symbols: open.iter().map(|_| s.symbol()).collect() };
+                let all = list.flatten();
                 s.apply(op, &[if open.len() == known.len() { all } else { all.gather(0, s.indices(open)) }]).id()
             })?;
             let Some((Op::Bind(op), _)) = s.term(Ok(binding)).source() else {

@@ -10,7 +10,9 @@ use crate::window::{Tap, taps};
 use crate::{Result, cast};
 
 pub(crate) fn arg_sort(op: &ArgSort, x: &Tensor, shape: &[usize]) -> Tensor {
-    let (extent, count, inner) = (x.shape()[op.axis], shape[op.axis], strides(shape)[op.axis]);
+    let extent = x.shape()[op.axis];
+    let count = shape[op.axis];
+    let inner = strides(shape)[op.axis];
     let (x, mut result) = (widened(x), vec![0; shape.iter().product()]);
     let mut line = Vec::with_capacity(2 * count);
     for (block, result) in result.chunks_mut(count * inner).enumerate() {
@@ -51,7 +53,9 @@ fn least(line: &mut Vec<(u64, usize)>, mut keys: impl Iterator<Item = (u64, usiz
 
 pub(crate) fn arg_pool(op: &Pool, x: &Tensor, shape: &[usize]) -> Tensor {
     let axes = op.window.axes(&x.shape()[2..], &op.kernel, &shape[2..]);
-    let (plane, positions, values) = (strides(x.shape())[1], strides(shape)[1], x.to_f64_vec());
+    let plane = strides(x.shape())[1];
+    let positions = strides(shape)[1];
+    let values = x.to_f64_vec();
     let mut result = vec![0; shape.iter().product()];
     for position in 0..positions {
         let window = taps(&axes, position);
@@ -105,7 +109,8 @@ fn each_row(data: &[usize], axis: usize, indices: &Tensor, mut visit: impl FnMut
 
 pub(crate) fn gather_elements(axis: usize, data: &Tensor, indices: &Tensor) -> Result<Tensor> {
     with_element!(data.dtype(), T => {
-        let (source, mut result) = (data.as_slice::<T>(), Vec::with_capacity(indices.len()));
+        let source = data.as_slice::<T>();
+        let mut result = Vec::with_capacity(indices.len());
         each_row(data.shape(), axis, indices, |pointers, row| {
             result.extend(pointers.offsets(row).map(move |offset| source[offset]));
         })?;
@@ -127,7 +132,8 @@ pub(crate) fn scatter(op: Scatter, data: &Tensor, indices: &Tensor, updates: &Te
             Combine::Max => Some(Number::maximum),
             Combine::Min => Some(Number::minimum),
         };
-        let (mut result, mut runs) = (widened(data).as_slice::<T>().to_vec(), updates.as_slice::<T>().chunks(run));
+        let mut result = widened(data).as_slice::<T>().to_vec();
+        let mut runs = updates.as_slice::<T>().chunks(run);
         each_row(data.shape(), op.axis, &indices, |pointers, row| {
             for (offset, new) in pointers.offsets(row).zip(&mut runs) {
                 match (combine, &mut result[offset..][..run]) {

@@ -69,7 +69,8 @@ pub fn evaluate_as(op: &Op, operands: &[&Tensor], dtype: DType, shape: &[usize])
         return Ok(Tensor::from_bytes(dtype, shape, &[])?);
     }
     // A failed allocation would abort the process, so a shape that no memory holds is refused first.
-    let (bytes, mut probe) = (shape.iter().product::<usize>() * dtype.size(), Vec::<u8>::new());
+    let bytes = shape.iter().product::<usize>() * dtype.size();
+    let mut probe = Vec::<u8>::new();
     if bytes > SURELY_THERE && probe.try_reserve_exact(bytes).is_err() {
         return Err(Error::OutOfMemory(TensorType::new(dtype, shape.iter().copied())));
     }

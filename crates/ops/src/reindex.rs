@@ -43,7 +43,8 @@ pub(crate) fn pick(x: &Tensor, axes: &[Offsets], fill: Option<&Tensor>) -> Tenso
     }
     let last = if run == 1 { moving.pop() } else { None };
     with_element!(x.dtype(), T => {
-        let (source, fill) = (x.as_slice::<T>(), fill.map_or(T::default(), |fill| fill.as_slice()[0]));
+        let source = x.as_slice::<T>();
+        let fill = fill.map_or(T::default(), |fill| fill.as_slice()[0]);
         let mut result = Vec::with_capacity(shape.iter().product());
         walk(&moving, 0, &mut |base| match (last, source.get(base..).unwrap_or_default()) {
             (Some(last), source) => result.extend(last.iter().map(|&at| source.get(at).copied().unwrap_or(fill))),

@@ -112,7 +112,8 @@ pub(crate) fn roi_align(op: RoiAlign, [x, regions, images]: [&Tensor; 3], shape:
     let align = |((&[x1, y1, x2, y2], &index), result): ((&[f32; 4], &i64), &mut [f32])| {
         let image =
             usize::try_from(index).ok().filter(|&image| image < count).ok_or(Error::Index { index, extent: count })?;
-        let (rows, columns) = (bins(op, [y1, y2], op.bins[0], height)?, bins(op, [x1, x2], op.bins[1], width)?);
+        let rows = bins(op, [y1, y2], op.bins[0], height)?;
+        let columns = bins(op, [x1, x2], op.bins[1], width)?;
         let taps = |(rows, columns): (&Vec<Tap>, &Vec<Tap>)| -> Vec<_> {
             iproduct!(rows, columns).map(|(y, x)| (y.0 * width + x.0, (y.1 * x.1) as f32)).collect()
         };

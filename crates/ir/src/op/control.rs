@@ -103,7 +103,8 @@ pub struct Scan {
 
 impl Scan {
     pub(super) fn infer(&self, operands: &[&TensorType]) -> Result<Vec<TensorType>> {
-        let (yielded, end) = (outputs(&self.body), self.states.saturating_add(self.sequences));
+        let yielded = outputs(&self.body);
+        let end = self.states.saturating_add(self.sequences);
         let suffices = self.sequences > 0 && end <= operands.len() && self.states <= yielded.len();
         ensure!(suffices, "too few values for {} states and {} sequences", self.states, self.sequences);
         let mut passed: Vec<TensorType> = operands.iter().copied().cloned().collect();

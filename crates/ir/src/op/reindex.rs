@@ -107,7 +107,8 @@ impl SliceAxis {
                 (is_negative * extent + bound).maximum(&first).minimum(&last)
             }
         };
-        let (start, end) = (place(start, Dim::ZERO), place(end, Dim::from(step.signum().min(0))));
+        let start = place(start, Dim::ZERO);
+        let end = place(end, Dim::from(step.signum().min(0)));
         let len = ((end - &start) * step.signum()).div_ceil(step.abs()).maximum(&Dim::ZERO);
         Ok(Self { start, step, len })
     }

@@ -112,7 +112,8 @@ impl Resize {
 
     /// The indices that one element reads, with their weights.
     fn neighbours(&self, index: f32, scaling: Scaling) -> Vec<(usize, f32)> {
-        let (position, last) = (scaling.position(self.coordinates, index), scaling.input as i64 - 1);
+        let position = scaling.position(self.coordinates, index);
+        let last = scaling.input as i64 - 1;
         if self.coordinates == Coordinates::TfCropAndResize && !(0.0..=last as f32).contains(&position) {
             return Vec::new();
         }
@@ -126,8 +127,8 @@ impl Resize {
             Interpolation::Linear => 1.0,
             Interpolation::Cubic => 2.0,
         };
-        let (position, shrink) =
-            (f64::from(position), if self.antialias { scaling.scale.min(1.0).into() } else { 1.0 });
+        let position = f64::from(position);
+        let shrink = if self.antialias { scaling.scale.min(1.0).into() } else { 1.0 };
         let reach = (position - radius / shrink).floor() as i64 + 1..(position + radius / shrink).ceil() as i64;
         let taps = reach.filter(|index| !self.exclude_outside || (0..=last).contains(index));
         let taps: Vec<_> = taps.map(|index| (index, self.filter((index as f64 - position).abs() * shrink))).collect();

@@ -110,7 +110,9 @@ fn softplus(x: Term<'_>) -> Term<'_> {
 }
 
 fn shrink<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
-    let (x, threshold, bias) = (s.input(0), s.attributes.float_or("lambd", 0.5)?, s.attributes.float_or("bias", 0.0)?);
+    let x = s.input(0);
+    let threshold = s.attributes.float_or("lambd", 0.5)?;
+    let bias = s.attributes.float_or("bias", 0.0)?;
     // The threshold need not be a number of an integer type.
     let real = if x.dtype()?.is_float() { x } else { x.cast(DType::F64) };
     Ok((x + bias).only_where(real.less(-threshold), (x - bias).only_where(real.greater(threshold), 0.0)))

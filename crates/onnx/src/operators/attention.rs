@@ -116,7 +116,8 @@ fn attention<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let (is_packed, dtype) = (s.input(0).rank()? == 3, s.input(0).dtype()?);
     let [q, k, v] = [0, 1, 2].map(|index| s.input(index));
     let [q, k, v] = if is_packed {
-        let (heads, groups) = (s.attributes.count("q_num_heads", None)?, s.attributes.count("kv_num_heads", None)?);
+        let heads = s.attributes.count("q_num_heads", None)?;
+        let groups = s.attributes.count("kv_num_heads", None)?;
         [split_heads(q, heads), split_heads(k, groups), split_heads(v, groups)]
     } else {
         s.attributes.irrelevant(&["q_num_heads", "kv_num_heads"]);
@@ -154,11 +155,13 @@ fn masked<'s>(s: &'s Site<'s>, q: Term<'s>, k: Term<'s>, work: DType) -> Result<
         let broadcasts = s.opset < 24 && bias.extent(last)?.may_equal(&Dim::ONE);
         scoring.add(if broadcasts { bias } else { bias.fitted(last, &keys, f64::NEG_INFINITY) });
     }
-    let (lengths, past) = (s.optional_input(6).map(|x| x.leading(4)), cached_len(s, 4)?);
+    let lengths = s.optional_input(6).map(|x| x.leading(4));
+    let past = cached_len(s, 4)?;
     if let Some(lengths) = lengths {
         scoring.hide(!s.iota(&keys).less(lengths), f64::NEG_INFINITY, work);
     }
-    let (left, right) = (s.attributes.int_or("left_window_size", -1)?, s.attributes.int_or("right_window_size", -1)?);
+    let left = s.attributes.int_or("left_window_size", -1)?;
+    let right = s.attributes.int_or("right_window_size", -1)?;
     let right = if s.attributes.flag_or("is_causal", false)? { 0 } else { right };
     scoring.causal = right == 0 && left < 0 && scoring.bias.is_none() && &past + &queries == keys;
     // How far each key lies after each query.
@@ -179,7 +182,9 @@ fn masked<'s>(s: &'s Site<'s>, q: Term<'s>, k: Term<'s>, work: DType) -> Result<
 
 /// Turns pairs of the first elements of each head by the angles whose cosines and sines are `[batch, length, pairs]`.
 pub(super) fn rotate<'s>(x: Term<'s>, angles: [Term<'s>; 2], interleaved: bool) -> Result<Term<'s>> {
-    let (s, size, pairs) = (x.site, x.sides::<4>()?[3].clone(), angles[0].sides::<3>()?[2].clone());
+    let s = x.site;
+    let size = x.sides::<4>()?[3].clone();
+    let pairs = angles[0].sides::<3>()?[2].clone();
     let ([cos, sin], turned) = (angles.map(|x| x.unsqueeze(1).widened()), &pairs * 2);
     let (axis, split) = if interleaved { (4, [pairs, 2.into()]) } else { (3, [2.into(), pairs]) };
     let [a, b] = [0, 1].map(|half| x.narrow(3, 0, &turned).regroup(3, 1, &split).pick(axis, half).widened());
@@ -191,7 +196,8 @@ pub(super) fn rotate<'s>(x: Term<'s>, angles: [Term<'s>; 2], interleaved: bool) 
 }
 
 fn rotary_embedding<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
-    let (is_packed, heads) = (s.input(0).rank()? == 3, s.attributes.int_or("num_heads", 0)?);
+    let is_packed = s.input(0).rank()? == 3;
+    let heads = s.attributes.int_or("num_heads", 0)?;
     require!(heads > 0 || !is_packed, "'num_heads' is needed for an input of three axes");
     let x = if is_packed { split_heads(s.input(0), heads) } else { s.input(0) };
     let stated = s.attributes.int_or("rotary_embedding_dim", 0)?;

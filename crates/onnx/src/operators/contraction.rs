@@ -106,7 +106,8 @@ pub(super) fn gemm<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     require!(fits, "expected two matrices, found {} and {}", a.ty()?, b.ty()?);
     let transposed = |name| s.attributes.int_or(name, 0).map(|flag| flag != 0);
     let op = MatMul { transpose_a: transposed("transA")? && a.rank()? > 1, transpose_b: transposed("transB")? };
-    let (alpha, beta) = (s.attributes.float_or("alpha", 1.0)?, s.attributes.float_or("beta", 1.0)?);
+    let alpha = s.attributes.float_or("alpha", 1.0)?;
+    let beta = s.attributes.float_or("beta", 1.0)?;
     let product = matmul(a, b, op)?.scaled(alpha);
     // As in BLAS, C is not read when beta is 0.
     Ok(s.optional_input(2).filter(|_| beta != 0.0).map_or(product, |c| product + c.scaled(beta)))

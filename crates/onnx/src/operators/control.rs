@@ -19,8 +19,8 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 fn branch<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
-    let (condition, branches) =
-        (s.input(0).reshape([]), [s.attributes.graph("then_branch")?, s.attributes.graph("else_branch")?]);
+    let condition = s.input(0).reshape([]);
+    let branches = [s.attributes.graph("then_branch")?, s.attributes.graph("else_branch")?];
     if let Some(&[flag]) = condition.as_integers().as_deref() {
         return s.set_outputs(&s.inline_branch(&branches[usize::from(flag == 0)])?);
     }
@@ -144,16 +144,19 @@ fn unroll<'s>(
 }
 
 fn scan<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
-    let (body, count) = (s.attributes.graph("body")?, s.attributes.count("num_scan_inputs", None)? as usize);
+    let body = s.attributes.graph("body")?;
+    let count = s.attributes.count("num_scan_inputs", None)? as usize;
     let inputs = (usize::from(s.opset < 9)..s.input_count()).map(|index| s.input(index)).collect_vec();
     require!(count <= inputs.len() && inputs.len() - count <= body.output.len(), "'num_scan_inputs' is {count}");
-    let (states, stacked) = (inputs.len() - count, body.output.len() + count - inputs.len());
+    let states = inputs.len() - count;
+    let stacked = body.output.len() + count - inputs.len();
     let list = |name, len| {
         let list = s.attributes.ints(name)?.unwrap_or_else(|| vec![0; len]);
         require!(list.len() == len, "'{name}' must have {len} entries, found {list:?}");
         Ok(list)
     };
-    let (input_axes, output_axes) = (list("scan_input_axes", count)?, list("scan_output_axes", stacked)?);
+    let input_axes = list("scan_input_axes", count)?;
+    let output_axes = list("scan_output_axes", stacked)?;
     let input_turns = list(if s.opset < 9 { "directions" } else { "scan_input_directions" }, count)?;
     let output_turns = list("scan_output_directions", stacked)?;
     let turned = |x: Term<'s>, turn: i64| if turn == 0 { x } else { x.reversed(0) };

@@ -90,13 +90,11 @@ impl<'s> Labelled<'s> {
         let (shared, rows): (Vec<_>, Vec<_>) = self.labels.iter().partition(|label| other.labels.contains(label));
         let (batch, depth): (Vec<_>, Vec<_>) = shared.iter().partition(|label| needed.contains(label));
         let columns = other.labels.iter().copied().filter(|label| !shared.contains(label)).collect_vec();
-        let (a, b) = (
-            self.arranged(&[&batch[..], &rows, &depth].concat()),
-            other.arranged(&[&batch[..], &columns, &depth].concat()),
-        );
+        let a = self.arranged(&[&batch[..], &rows, &depth].concat());
+        let b = other.arranged(&[&batch[..], &columns, &depth].concat());
         let (start, a_shape, b_shape) = (batch.len(), a.shape()?, b.shape()?);
-        let ((heights, a_depths), (widths, b_depths)) =
-            (a_shape[start..].split_at(rows.len()), b_shape[start..].split_at(columns.len()));
+        let (heights, a_depths) = a_shape[start..].split_at(rows.len());
+        let (widths, b_depths) = b_shape[start..].split_at(columns.len());
         let depths = rtvm_ir::broadcast_shapes(a_depths, b_depths)?;
         let matrices = |x: Term<'s>, sides: &[Dim], own: &[Dim]| {
             let merged = [sides, &depths].map(|extents| extents.iter().product());

@@ -113,7 +113,8 @@ fn clip<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
 }
 
 fn dropout<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
-    let (mut x, ratio) = (s.input(0), s.optional_input(1).unwrap_or_else(|| s.scalar(0.5, DType::F32)));
+    let mut x = s.input(0);
+    let ratio = s.optional_input(1).unwrap_or_else(|| s.scalar(0.5, DType::F32));
     // Outside training nothing is dropped, whatever the ratio.
     s.attributes.irrelevant(&["ratio", "seed"]);
     if let Some(training) = s.optional_input(2) {
@@ -133,7 +134,7 @@ fn is_inf<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let x = s.input(0);
     // Nothing equals NaN.
     let sought = |name, infinity| s.attributes.flag_or(name, true).map(|on| if on { infinity } else { f64::NAN });
-    let (negative, positive) =
-        (sought("detect_negative", f64::NEG_INFINITY)?, sought("detect_positive", f64::INFINITY)?);
+    let negative = sought("detect_negative", f64::NEG_INFINITY)?;
+    let positive = sought("detect_positive", f64::INFINITY)?;
     Ok(x.with(CompareOp::Equal, negative).with(BinaryOp::Or, x.with(CompareOp::Equal, positive)))
 }

@@ -89,7 +89,9 @@ fn update_cache<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
 }
 
 fn one_hot<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
-    let (mut indices, depth, values) = (s.input(0).cast(DType::I64), s.input(1).amount()?, s.input(2));
+    let mut indices = s.input(0).cast(DType::I64);
+    let depth = s.input(1).amount()?;
+    let values = s.input(2);
     let rank = indices.rank()? + 1;
     let axis = axis(s.attributes.int_or("axis", -1)?, rank)?;
     if s.opset >= 11 {

@@ -49,7 +49,8 @@ fn projected<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     ["do_rotary", "past_present_share_buffer", "rotary_embedding_dim"]
         .iter()
         .try_for_each(|name| s.attributes.only(name, 0))?;
-    let (all, heads) = (s.input(0).matmul(s.input(1)).plus_input(2), s.attributes.count("num_heads", None)?);
+    let all = s.input(0).matmul(s.input(1)).plus_input(2);
+    let heads = s.attributes.count("num_heads", None)?;
     let stated = s.attributes.ints("qkv_hidden_sizes")?.map(|sizes| sizes.into_iter().map(Dim::from).collect());
     let sizes = stated.unwrap_or(vec![all.extent(2)?.div_floor(3); 3]);
     let [q, mut k, mut v] = three_heads(all, &sizes, [heads; 3])?;
@@ -70,7 +71,8 @@ fn three_heads<'s>(packed: Term<'s>, sizes: &[Dim], heads: [i64; 3]) -> Result<[
 }
 
 fn multi_head<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
-    let (heads, width) = (s.attributes.count("num_heads", None)?, s.input(0).sides::<3>()?[2].clone());
+    let heads = s.attributes.count("num_heads", None)?;
+    let width = s.input(0).sides::<3>()?[2].clone();
     let input = |index: usize| {
         let x = s.input(index);
         // Keys and values that are in heads already come from a cache, and have had their bias.
@@ -89,7 +91,8 @@ fn multi_head<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
 fn grouped<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     require!(s.attributes.int_or("smooth_softmax", 0)? <= 0, "a smooth softmax is not supported");
     s.attributes.only("qk_output", 0)?;
-    let (heads, groups) = (s.attributes.count("num_heads", None)?, s.attributes.count("kv_num_heads", None)?);
+    let heads = s.attributes.count("num_heads", None)?;
+    let groups = s.attributes.count("kv_num_heads", None)?;
     let counts = [heads, groups, groups];
     let [mut q, mut k, v] = if s.optional_input(1).is_some() {
         [0, 1, 2].map(|index| split_heads(s.input(index), counts[index]))
@@ -102,11 +105,9 @@ fn grouped<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     // A first prompt starts at 0, however short a padded row of it is.
     let cached = (lengths - &new).only_where(!total.equal(&new), 0.0);
     let places = cached + s.iota(&new);
-    let (interleaved, tables, given) = (
-        s.attributes.flag_or("rotary_interleaved", false)?,
-        [7, 8].map(|index| s.optional_input(index)),
-        s.optional_input(9),
-    );
+    let interleaved = s.attributes.flag_or("rotary_interleaved", false)?;
+    let tables = [7, 8].map(|index| s.optional_input(index));
+    let given = s.optional_input(9);
     if s.attributes.flag_or("do_rotary", false)? {
         let [Some(cos), Some(sin)] = tables else {
             return Err(refusal!("'do_rotary' needs 'cos_cache' and 'sin_cache'"));
@@ -119,8 +120,9 @@ fn grouped<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     s.set_outputs(&[q, k, v])?;
 
     let (dtype, [q, k, v]) = (q.dtype()?, [q, k, v].map(Term::widened));
-    let (mut scoring, keys, window) =
-        (Scoring::new(s, scale_unless_zero(s, q)?)?, s.iota(&room), s.attributes.int_or("local_window_size", -1)?);
+    let mut scoring = Scoring::new(s, scale_unless_zero(s, q)?)?;
+    let keys = s.iota(&room);
+    let window = s.attributes.int_or("local_window_size", -1)?;
     let behind = places.unsqueeze(1).leading(4) - keys;
     let is_hidden = if window < 0 { behind.less(0.0) } else { behind.less(0.0) | !behind.less(window as f64) };
     scoring.hide(is_hidden, f64::NEG_INFINITY, q.dtype()?);
@@ -143,8 +145,11 @@ fn appended<'s>(new: Term<'s>, past: Option<Term<'s>>, cached: Term<'s>, room: &
 fn rotary_embedding<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     s.attributes.only("is_packed_batching", 0)?;
     require!(s.attributes.float_or("scale", 1.0)? == 1.0, "a 'scale' other than 1 is not supported");
-    let (mut x, pairs, is_packed) = (s.input(0), s.input(2).extent(1)?, s.input(0).rank()? == 3);
-    let (heads, stated) = (s.attributes.int_or("num_heads", 0)?, s.attributes.int_or("rotary_embedding_dim", 0)?);
+    let mut x = s.input(0);
+    let pairs = s.input(2).extent(1)?;
+    let is_packed = s.input(0).rank()? == 3;
+    let heads = s.attributes.int_or("num_heads", 0)?;
+    let stated = s.attributes.int_or("rotary_embedding_dim", 0)?;
     if is_packed {
         let implied = x.extent(2)?.checked_div(&(&pairs * 2)).and_then(|heads| heads.as_i64());
         let heads = Some(heads).filter(|&heads| heads > 0).or(implied).filter(|&heads| heads > 0);

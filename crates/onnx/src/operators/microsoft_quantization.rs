@@ -48,7 +48,8 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("com.microsoft.QLinearMul", |s| requantized(s, real(s, 0)? * real(s, 3)?, 6, 0)),
     operator("com.microsoft.QLinearSigmoid", |s| requantized(s, real(s, 0)?.apply(Sigmoid), 3, 0)),
     operator("com.microsoft.QLinearSoftmax", |s| {
-        let (opset, place) = (s.attributes.required_int("opset")?, s.attributes.int_or("axis", -1)?);
+        let opset = s.attributes.required_int("opset")?;
+        let place = s.attributes.int_or("axis", -1)?;
         requantized(s, softmax_of(real(s, 0)?, place, opset)?, 3, 0)
     }),
     operator("com.microsoft.QLinearWhere", |s| requantized(s, real(s, 1)?.only_where(s.input(0), real(s, 4)?), 7, 1)),

@@ -50,12 +50,11 @@ fn center_crop_pad<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
 
 fn reverse_sequence<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let (x, shape) = (s.input(0), s.input(0).shape_of_rank(2)?);
-    let (batch, time) = (
-        usize::from(s.attributes.flag_or("batch_axis", true)?),
-        usize::from(s.attributes.flag_or("time_axis", false)?),
-    );
+    let batch = usize::from(s.attributes.flag_or("batch_axis", true)?);
+    let time = usize::from(s.attributes.flag_or("time_axis", false)?);
     require!(time != batch, "'batch_axis' and 'time_axis' are both {time}");
-    let (steps, lengths) = (s.iota(&shape[time]).leading(shape.len() - time), s.input(1).leading(shape.len() - batch));
+    let steps = s.iota(&shape[time]).leading(shape.len() - time);
+    let lengths = s.input(1).leading(shape.len() - batch);
     Ok(x.gather_elements(time, (lengths - 1.0 - steps).only_where(steps.less(lengths), steps).expand(shape)))
 }
 
@@ -97,7 +96,9 @@ fn for_each_axis<'s>(values: Term<'s>, listed: Term<'s>, rank: usize, default: i
 }
 
 fn pad<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
-    let (x, rank, mut amounts) = (s.input(0), s.input(0).rank()?, s.required_list("pads", 1, 11)?);
+    let x = s.input(0);
+    let rank = s.input(0).rank()?;
+    let mut amounts = s.required_list("pads", 1, 11)?;
     let mut padded = (0..rank).collect_vec();
     if let Some(list) = s.list("axes", 3, 18)? {
         match list.as_integers() {
@@ -132,7 +133,8 @@ fn pad<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
 
 fn slice<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let (mut x, shape) = (s.input(0), s.input(0).shape()?);
-    let (starts, ends) = (s.required_list("starts", 1, 10)?, s.required_list("ends", 2, 10)?);
+    let starts = s.required_list("starts", 1, 10)?;
+    let ends = s.required_list("ends", 2, 10)?;
     let count = starts.count()?;
     let listed = s.list("axes", 3, 10)?.unwrap_or_else(|| s.iota(&count.into()));
     let steps = s.list("steps", 4, 10)?.unwrap_or_else(|| s.indices(vec![1; count]));
@@ -176,7 +178,8 @@ fn resolve_bounds<'s>(extent: &Dim, [start, end, step]: [Term<'s>; 3]) -> [Term<
     let step = step.max(-FARTHEST).min(FARTHEST);
     let below = step.apply(UnaryOp::Sign).min(0.0);
     let place = |bound: Term<'s>| (bound + extent).only_where(bound.less(0.0), bound);
-    let (start, end) = (place(start).max(0.0).min(below + extent), place(end).max(below).min(below + extent));
+    let start = place(start).max(0.0).min(below + extent);
+    let end = place(end).max(below).min(below + extent);
     [start, ((end - start + step - step.apply(UnaryOp::Sign)) / step).max(0.0)]
 }
 

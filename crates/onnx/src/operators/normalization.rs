@@ -32,7 +32,9 @@ fn epsilon(s: &Site) -> Result<f64> {
 fn batch<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     // Before opset 14, the extra outputs are what asks for training.
     require!(s.opset >= 14 || s.output_count() == 1, "training mode is not supported; export the model for inference");
-    let (x, ty, momentum) = (s.input(0), s.input(0).ty()?, s.attributes.float_or("momentum", 0.9)?);
+    let x = s.input(0);
+    let ty = s.input(0).ty()?;
+    let momentum = s.attributes.float_or("momentum", 0.9)?;
     let is_uniform = (1..5).all(|index| s.input(index).dtype().is_ok_and(|dtype| dtype == ty.dtype));
     let dtype = if is_uniform { ty.dtype } else { x.widened().dtype()? };
     let mut operands = [0, 1, 2, 3, 4].map(|index| s.input(index).cast(dtype));
@@ -85,7 +87,9 @@ fn instance<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
 
 fn group<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     s.attributes.only("stash_type", 1)?;
-    let (x, shape, groups) = (s.input(0), s.input(0).shape_of_rank(2)?, s.attributes.required_int("num_groups")?);
+    let x = s.input(0);
+    let shape = s.input(0).shape_of_rank(2)?;
+    let groups = s.attributes.required_int("num_groups")?;
     require!(groups > 0, "'num_groups' is {groups}");
     let members = shape[1].div_floor(groups) * shape[2..].iter().product::<Dim>();
     let grouped = standardise(s, x.reshape([shape[0].clone(), groups.into(), members]), 2)?;
@@ -124,10 +128,13 @@ fn unit_length<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
 
 /// The mean square over neighbouring channels is an average pool, with the channels as a spatial axis.
 fn local_response<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
-    let (x, shape, size) = (s.input(0).widened(), s.input(0).shape_of_rank(2)?, s.attributes.required_int("size")?);
+    let x = s.input(0).widened();
+    let shape = s.input(0).shape_of_rank(2)?;
+    let size = s.attributes.required_int("size")?;
     require!(size > 0, "'size' is {size}");
     let pads = vec![[((size - 1) / 2).into(), (size / 2).into()], [Dim::ZERO, Dim::ZERO]];
-    let (kernel, window) = (vec![size as usize, 1], Window { pads, ..Window::dense(2) });
+    let kernel = vec![size as usize, 1];
+    let window = Window { pads, ..Window::dense(2) };
     let pool = Pool { kind: PoolKind::Average, kernel, window, ceil_mode: false, count_include_pad: true };
     let planes = [shape[0].clone(), Dim::ONE, shape[1].clone(), shape[2..].iter().product()];
     let mean = (x * x).reshape(planes).apply(pool).reshape(shape);

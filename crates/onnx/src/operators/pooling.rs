@@ -61,10 +61,13 @@ fn window_sums(x: Term<'_>, mut op: Pool) -> Result<Term<'_>> {
 }
 
 fn max_pool<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
-    let (x, shape, op) = (s.input(0), s.input(0).shape()?, pool(s, PoolKind::Max, false)?);
+    let x = s.input(0);
+    let shape = s.input(0).shape()?;
+    let op = pool(s, PoolKind::Max, false)?;
     let is_column_major = s.attributes.flag_or("storage_order", false)?;
     if s.wants(1) {
-        let (mut offsets, plane) = (x.apply(ArgPool(op.clone())), shape[2..].iter().product());
+        let mut offsets = x.apply(ArgPool(op.clone()));
+        let plane = shape[2..].iter().product();
         if is_column_major {
             let numbers = s.iota(&plane).reshape(shape[2..].iter().rev().cloned().collect::<Vec<_>>());
             offsets = numbers.transpose((0..shape.len() - 2).rev().collect::<Vec<_>>()).flatten().gather(0, offsets);

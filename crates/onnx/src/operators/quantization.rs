@@ -104,7 +104,8 @@ pub(super) fn scaled_sums<'s>(sums: Term<'s>, scale: Term<'s>, bias: Option<Term
 /// A scale or a zero point, shaped to broadcast over the first input: whole, along an axis, or in blocks.
 fn spreader<'s>(s: &'s Site<'s>) -> Result<impl Fn(Term<'s>) -> Result<Term<'s>>> {
     let shape = s.input(0).shape()?;
-    let (place, block) = (s.attributes.int_or("axis", 1)?, s.attributes.int_or("block_size", 0)?);
+    let place = s.attributes.int_or("axis", 1)?;
+    let block = s.attributes.int_or("block_size", 0)?;
     Ok(move |parameter: Term<'s>| {
         if parameter.ty()?.elements() == Dim::ONE {
             return Ok(parameter.reshape([]));
@@ -125,7 +126,9 @@ pub(super) fn quantize<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let own = Some(scale.dtype()?).filter(|dtype| dtype.is_float());
     let precision = dtype_or(s, "precision", own.unwrap_or(DType::F32))?;
     let zero = s.optional_input(2).map_or_else(|| Ok(s.scalar(0.0, stated)), spread)?;
-    let (x, scale, dtype) = (s.input(0).cast(precision), scale.cast(precision), zero.dtype()?);
+    let x = s.input(0).cast(precision);
+    let scale = scale.cast(precision);
+    let dtype = zero.dtype()?;
     require!(dtype.is_integer(), "quantising to {dtype} is not supported");
     if precision == DType::F32 {
         return Ok(to_codes(x, scale, zero));
@@ -144,7 +147,8 @@ pub(super) fn dequantize<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
 /// `x` in unsigned codes that span its own range, and their scale.
 pub(super) fn by_range(x: Term<'_>) -> Result<(Coded<'_>, Term<'_>)> {
     let (s, rank) = (x.site, x.rank()?);
-    let (low, high) = (x.reduce(Min, 0..rank, false).min(0.0), x.reduce(Max, 0..rank, false).max(0.0));
+    let low = x.reduce(Min, 0..rank, false).min(0.0);
+    let high = x.reduce(Max, 0..rank, false).max(0.0);
     let scale = ((high - low) / 255.0).only_where(!high.equal(low), 1.0);
     let zero = to_codes(-low, scale, s.scalar(0.0, DType::U8));
     Ok((Coded { codes: to_codes(x, scale, zero), zero }, scale))

@@ -41,8 +41,8 @@ struct Pass<'s> {
 fn layer<'s>(s: &'s Site<'s>, cell: Cell) -> Result<Term<'s>> {
     let directions: [(_, &[bool]); 3] =
         [("forward", &[false]), ("reverse", &[true]), ("bidirectional", &[false, true])];
-    let (directions, is_batch_first) =
-        (s.attributes.choice("direction", &directions)?, s.attributes.flag_or("layout", false)?);
+    let directions = s.attributes.choice("direction", &directions)?;
+    let is_batch_first = s.attributes.flag_or("layout", false)?;
     let swapped = |x: Term<'s>| if is_batch_first { x.move_axis(0, 1) } else { x };
     let (x, [_, _, hidden]) = (swapped(s.input(0)), s.input(2).sides()?);
     let [steps, batch, _] = x.sides()?;
@@ -52,7 +52,8 @@ fn layer<'s>(s: &'s Site<'s>, cell: Cell) -> Result<Term<'s>> {
         "'hidden_size' does not suit the weights {}",
         s.input(2).ty()?
     );
-    let (activations, clip) = (activations(s, cell, directions.len())?, s.attributes.float("clip")?);
+    let activations = activations(s, cell, directions.len())?;
+    let clip = s.attributes.float("clip")?;
     let is_live =
         s.optional_input(4).map(|lengths| s.iota(&steps).leading(3).less(lengths.cast(DType::I64).leading(2)));
     let state_count = if matches!(cell, Cell::Lstm { .. }) { 2 } else { 1 };
@@ -129,7 +130,9 @@ impl<'s> Pass<'s> {
             Cell::Gru { resets_late } => {
                 let gates =
                     self.activate(0, h.matmul_transposed(self.gates(weights, 0, 0, 2)) + self.gates(given, 1, 0, 2));
-                let (update, reset, last) = (gate(gates, 0), gate(gates, 1), self.gates(weights, 0, 2, 1));
+                let update = gate(gates, 0);
+                let reset = gate(gates, 1);
+                let last = self.gates(weights, 0, 2, 1);
                 let recalled = if resets_late {
                     let product = h.matmul_transposed(last);
                     self.parameter(3).map_or(product, |biases| product + self.gates(biases, 0, 5, 1)) * reset
@@ -158,8 +161,8 @@ fn linear_attention<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let rules =
         [("gated_delta", [true, true]), ("linear", [false, false]), ("gated", [true, false]), ("delta", [false, true])];
     let [is_gated, is_delta] = s.attributes.choice("update_rule", &rules)?;
-    let (query_heads, key_heads) =
-        (s.attributes.count("q_num_heads", None)?, s.attributes.count("kv_num_heads", None)?);
+    let query_heads = s.attributes.count("q_num_heads", None)?;
+    let key_heads = s.attributes.count("kv_num_heads", None)?;
     let heads = Some(s.attributes.int_or("v_num_heads", 0)?).filter(|&heads| heads != 0).unwrap_or(key_heads);
     require!(heads > 0 && heads % key_heads == 0 && query_heads % key_heads == 0, "the numbers of heads do not divide");
     // Each sequence is [steps, batch, heads, rows, columns].
@@ -171,13 +174,16 @@ fn linear_attention<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let mut sequences = vec![shared(queries), shared(by_step(1, key_heads)), by_step(2, heads)];
     sequences.extend(is_gated.then(|| by_step(4, heads).move_axis(3, 4).apply(Exp)));
     sequences.extend(is_delta.then(|| s.input(5).cast(DType::F32).move_axis(1, 0).leading(5)));
-    let ([steps, batch, heads, _, depth], width) = (sequences[1].sides()?, sequences[2].extent(4)?);
+    let [steps, batch, heads, _, depth] = sequences[1].sides()?;
+    let width = sequences[2].extent(4)?;
     let scale = scale_unless_zero(s, sequences[1])?;
     let (past, dtype) = (s.optional_input(3), s.input(0).dtype()?);
     let initial = past
         .map_or_else(|| s.filled(0.0, DType::F32, [batch.clone(), heads, depth, width]), |past| past.cast(DType::F32));
     let results = s.scan(&[initial], &sequences, false, &|inputs| {
-        let (state, k, v) = (if is_gated { inputs[0] * inputs[4] } else { inputs[0] }, inputs[2], inputs[3]);
+        let state = if is_gated { inputs[0] * inputs[4] } else { inputs[0] };
+        let k = inputs[2];
+        let v = inputs[3];
         let change = if is_delta { (v - k.matmul(state)) * inputs[inputs.len() - 1] } else { v };
         let state = state + k.move_axis(2, 3) * change;
         Ok([state, inputs[1].matmul(state) * scale].into_iter().chain(s.wants(2).then_some(state)).collect())

@@ -44,7 +44,9 @@ impl Coverage {
 
 /// The axes are an input from the opset `since`.
 fn reduce<'s>(s: &'s Site<'s>, since: i64, formula: impl FnOnce(Term<'s>, &Coverage) -> Term<'s>) -> Result<Term<'s>> {
-    let (x, rank, keep_dims) = (s.input(0), s.input(0).rank()?, s.attributes.flag_or("keepdims", true)?);
+    let x = s.input(0);
+    let rank = s.input(0).rank()?;
+    let keep_dims = s.attributes.flag_or("keepdims", true)?;
     let is_idle = s.attributes.flag_or("noop_with_empty_axes", false)?;
     let Some(list) = s.list("axes", 1, since)?.filter(|list| list.count().ok() != Some(0)) else {
         return Ok(formula(x, &Coverage { axes: if is_idle { Vec::new() } else { (0..rank).collect() }, keep_dims }));
@@ -78,8 +80,8 @@ fn log_sum_exp<'s>(x: Term<'s>, over: &Coverage) -> Term<'s> {
 }
 
 fn cumulative<'s>(s: &'s Site<'s>, op: Running, identity: f64) -> Result<Term<'s>> {
-    let (is_exclusive, is_reversed) =
-        (s.attributes.flag_or("exclusive", false)?, s.attributes.flag_or("reverse", false)?);
+    let is_exclusive = s.attributes.flag_or("exclusive", false)?;
+    let is_reversed = s.attributes.flag_or("reverse", false)?;
     s.input(0).along(s.input(1), 0, &|x, axis| {
         let turn = |x: Term<'s>| if is_reversed { x.reversed(axis) } else { x };
         let shift = Dim::from(i64::from(is_exclusive));

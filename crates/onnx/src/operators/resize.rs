@@ -30,7 +30,8 @@ fn resize<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
         rows[axis] = s.stack(0, &[scales.pick(0, place), start, end]);
         op.shape[axis] = size;
     }
-    let (geometry, outside) = (s.stack(0, &rows), s.attributes.float_or("extrapolation_value", 0.0)?);
+    let geometry = s.stack(0, &rows);
+    let outside = s.attributes.float_or("extrapolation_value", 0.0)?;
     let y = x.with(op.clone(), geometry);
     if !is_cropped || outside == 0.0 {
         return Ok(y);
@@ -42,7 +43,8 @@ fn resize<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
 fn scales_and_sizes<'s>(s: &'s Site<'s>, listed: &[usize]) -> Result<(Term<'s>, Vec<Dim>)> {
     let given = |index| s.optional_input(index).filter(|x| x.count().ok() != Some(0));
     let stated = s.attributes.floats("scales")?.map(|list| s.constant(Tensor::from_vec([list.len()], list)));
-    let (scales, sizes) = (given(if s.opset < 11 { 1 } else { 2 }).or(stated), given(3));
+    let scales = given(if s.opset < 11 { 1 } else { 2 }).or(stated);
+    let sizes = given(3);
     let counts = [scales, sizes].map(|list| list.map_or(Ok(0), Term::count).unwrap_or(0));
     require!(
         counts.contains(&0) && counts.contains(&listed.len()),

@@ -26,11 +26,14 @@ fn grid<'s>(s: &'s Site<'s>, extents: &[Dim], coordinate: impl Fn(usize, Term<'s
 }
 
 fn affine_grid<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
-    let (theta, size, aligned) = (s.input(0), s.input(1).extents()?, s.attributes.flag_or("align_corners", false)?);
+    let theta = s.input(0);
+    let size = s.input(1).extents()?;
+    let aligned = s.attributes.flag_or("align_corners", false)?;
     require!(matches!(size.len(), 4 | 5), "'size' must have 4 or 5 entries, found {size:?}");
     let (extents, rank) = (&size[2..], size.len() - 2);
     let points = grid(s, extents, |axis, indices| {
-        let (doubled, extent) = (indices.cast(DType::F64) * 2.0, s.numbers(&extents[axis..=axis]).cast(DType::F64));
+        let doubled = indices.cast(DType::F64) * 2.0;
+        let extent = s.numbers(&extents[axis..=axis]).cast(DType::F64);
         if aligned { doubled / (extent - 1.0).max(1.0) - 1.0 } else { (doubled + 1.0) / extent - 1.0 }
     });
     let points =
@@ -39,7 +42,9 @@ fn affine_grid<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
 }
 
 fn grid_sample<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
-    let (x, shape, aligned) = (s.input(0), s.input(0).shape_of_rank(3)?, s.attributes.flag_or("align_corners", false)?);
+    let x = s.input(0);
+    let shape = s.input(0).shape_of_rank(3)?;
+    let aligned = s.attributes.flag_or("align_corners", false)?;
     let filters = [
         ("linear", Filter::Linear),
         ("bilinear", Filter::Linear),
@@ -79,8 +84,12 @@ fn roi_align<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
 fn deformable_conv<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let (x, w, offsets) = (s.input(0), s.input(1), s.input(2));
     let (input, kernel, groups) = geometry(s, x, w)?;
-    let ((window, _), shifts) = (window::declared(s, input.len())?, s.attributes.count("offset_group", Some(1))?);
-    let (rank, images, channels, filters) = (input.len(), x.extent(0)?, x.extent(1)?, w.extent(0)?);
+    let (window, _) = window::declared(s, input.len())?;
+    let shifts = s.attributes.count("offset_group", Some(1))?;
+    let rank = input.len();
+    let images = x.extent(0)?;
+    let channels = x.extent(1)?;
+    let filters = w.extent(0)?;
     let outputs = offsets.shape_of_rank(3)?.split_off(2);
     require!(outputs.len() == rank, "the offsets {} do not suit {}", offsets.ty()?, x.ty()?);
     let [taps, points] = [&kernel, &outputs].map(|extents| extents.iter().product::<Dim>());
@@ -103,8 +112,10 @@ fn deformable_conv<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
 
 /// A transposed convolution in which each channel of the columns has one tap.
 fn columns_to_image<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
-    let (x, [images, rows, _], image, block) =
-        (s.input(0), s.input(0).sides()?, s.input(1).extents()?, s.input(2).extents()?);
+    let x = s.input(0);
+    let [images, rows, _] = s.input(0).sides()?;
+    let image = s.input(1).extents()?;
+    let block = s.input(2).extents()?;
     require!(image.len() == block.len(), "'image_shape' and 'block_shape' differ in length");
     let (mut window, _) = window::declared(s, image.len())?;
     require!(!window.strides.contains(&0), "a stride of 0 is out of range");

@@ -25,7 +25,9 @@ pub(super) const OPERATORS: &[Operator] = &[
 
 /// NaN counts as the extreme.
 fn position_of_extreme<'s>(s: &'s Site<'s>, is_max: bool) -> Result<Term<'s>> {
-    let (x, axis, is_last) = (s.input(0), s.axis_or(0)?, s.attributes.flag_or("select_last_index", false)?);
+    let x = s.input(0);
+    let axis = s.axis_or(0)?;
+    let is_last = s.attributes.flag_or("select_last_index", false)?;
     let is_negated = !is_max && x.dtype()?.is_float();
     let keys = if is_negated { -x } else { x };
     let op = ArgSort { axis, count: Dim::ONE, descending: is_max || is_negated };
@@ -94,7 +96,8 @@ fn unique<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let is_new = !is_same.reduce(ReduceOp::Min, [1], false) | s.iota(&len).equal(0.0);
     let starts = non_zero(is_new).flatten();
     let groups = is_new.cast(DType::I64).apply(Cumulative { op: Running::Sum, axis: 0 }) - 1.0;
-    let (mut first, mut inverse) = (order.gather(0, starts), order.scatter(0, order, groups, Combine::Replace));
+    let mut first = order.gather(0, starts);
+    let mut inverse = order.scatter(0, order, groups, Combine::Replace);
     let mut counts = starts.pad(0, [Dim::ZERO, Dim::ONE], &len).narrow(0, 1, starts.extent(0)?) - starts;
     if !s.attributes.flag_or("sorted", true)? {
         let appearance = sort(first);

@@ -85,7 +85,8 @@ fn sequence<'s>(s: &'s Site<'s>, members: &[Term]) -> Result<Term<'s>> {
 }
 
 fn concat<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
-    let (stated, is_new) = (s.attributes.required_int("axis")?, s.attributes.flag_or("new_axis", false)?);
+    let stated = s.attributes.required_int("axis")?;
+    let is_new = s.attributes.flag_or("new_axis", false)?;
     if let Ok(members) = members(s, 0) {
         require!(!members.is_empty(), "the sequence is empty");
         let axis = axis(stated, members[0].rank()? + usize::from(is_new))?;
@@ -120,7 +121,8 @@ fn map<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
 fn split<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     const MOST_PARTS: usize = 1 << 12;
     let (x, axis, given) = (s.input(0), s.axis_or(0)?, s.optional_input(1));
-    let (extent, keeps_axis) = (x.extent(axis)?, s.attributes.flag_or("keepdims", true)? || given.is_some());
+    let extent = x.extent(axis)?;
+    let keeps_axis = s.attributes.flag_or("keepdims", true)? || given.is_some();
     let sizes = match given {
         Some(list) if list.rank()? > 0 => list.extents()?,
         _ => {

@@ -28,7 +28,9 @@ fn flatten<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
 }
 
 fn reshape<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
-    let (x, target, allow_zero) = (s.input(0), s.input(1), s.attributes.flag_or("allowzero", false)?);
+    let x = s.input(0);
+    let target = s.input(1);
+    let allow_zero = s.attributes.flag_or("allowzero", false)?;
     let known = target.known_elements()?;
     if let Some(target) = known.iter().cloned().collect::<Option<Vec<_>>>() {
         let shape = Reshape::resolve(&x.shape()?, &target, allow_zero)?.shape;
@@ -50,7 +52,8 @@ fn reshape<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
 }
 
 fn shape<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
-    let (start, end) = (s.attributes.int_or("start", 0)?, s.attributes.int_or("end", i64::MAX)?);
+    let start = s.attributes.int_or("start", 0)?;
+    let end = s.attributes.int_or("end", i64::MAX)?;
     Ok(s.input(0).measure().slice(0, SliceAxis::resolve(&s.input(0).rank()?.into(), &start.into(), &end.into(), 1)?))
 }
 
@@ -79,7 +82,9 @@ fn squeeze<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
 }
 
 fn unsqueeze<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
-    let (x, mut shape, list) = (s.input(0), s.input(0).shape()?, s.required_list("axes", 1, 13)?);
+    let x = s.input(0);
+    let mut shape = s.input(0).shape()?;
+    let list = s.required_list("axes", 1, 13)?;
     let rank = shape.len() + list.count()?;
     let Some(list) = list.as_integers() else {
         // Counting the old axes numbers them from 1, which leaves 0 for the new ones.

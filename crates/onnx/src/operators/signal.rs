@@ -29,7 +29,8 @@ fn window<'s>(s: &'s Site<'s>, [a, b, c]: [f64; 3]) -> Result<Term<'s>> {
 }
 
 fn dft<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
-    let (inverse, is_half) = (s.attributes.flag_or("inverse", false)?, s.attributes.flag_or("onesided", false)?);
+    let inverse = s.attributes.flag_or("inverse", false)?;
+    let is_half = s.attributes.flag_or("onesided", false)?;
     let length = s.optional_input(1).map(Term::amount).transpose()?;
     let default = if s.opset < 20 { s.attributes.int_or("axis", 1)? } else { -2 };
     let place = s.optional_input(2).unwrap_or_else(|| s.indices(vec![default]));
@@ -66,7 +67,9 @@ fn transform<'s>(x: Term<'s>, length: &Dim, inverse: bool, is_half: bool) -> Res
 
 fn short_time<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     // PyTorch leaves out the axis of the parts.
-    let (signal, step, window) = (s.input(0).leading(3), s.input(1).cast(DType::I64).reshape([]), s.optional_input(2));
+    let signal = s.input(0).leading(3);
+    let step = s.input(1).cast(DType::I64).reshape([]);
+    let window = s.optional_input(2);
     let length = match (s.optional_input(3), window) {
         (_, Some(window)) => window.extent(0)?,
         (Some(length), None) => length.amount()?,

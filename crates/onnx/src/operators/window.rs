@@ -20,8 +20,9 @@ pub(super) fn declared(s: &Site, rank: usize) -> Result<(Window, Padding)> {
         require!(list.len() == len, "'{name}' must have {len} entries, found {list:?}");
         Ok(list)
     };
-    let (strides, dilations, pads) =
-        (list("strides", rank, 1)?, list("dilations", rank, 1)?, list("pads", 2 * rank, 0)?);
+    let strides = list("strides", rank, 1)?;
+    let dilations = list("dilations", rank, 1)?;
+    let pads = list("pads", 2 * rank, 0)?;
     let automatic = s.attributes.choice(
         "auto_pad",
         &[
