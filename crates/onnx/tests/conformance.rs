@@ -10,17 +10,15 @@ use rtvm_ir::{Graph, Tensor};
 use rtvm_onnx::{FAMILIES, import};
 use rtvm_runtime::{Model, Options};
 
-/// How many of the 1,948 cases of the pinned `onnx` package pass. Raise it with each new operator.
-const PASSING: usize = 1894;
-
-/// Cases whose expected values do not follow from their own model. They do not count as passing.
-fn is_disputed(name: &str) -> bool {
-    // They hold the numbers that NumPy's generator happened to draw.
-    (name.starts_with("test_bernoulli") && name.ends_with("_expanded"))
-        // Where the transform is zero, they hold rounding noise that is larger than the tolerance.
-        || name.starts_with("test_dft_inverse")
-        // It allows about one fp16 rounding, over a chain of several.
-        || name == "test_attention_4d_causal_fp16_expanded"
+/// Whether a case's expected values are one program's accident, so that no other can be held to them. Such a case does
+/// not count as passing. It must still run, and give the right types and an error of at most the share returned.
+fn dispute(name: &str) -> Option<f64> {
+    if name.starts_with("test_bernoulli") && name.ends_with("_expanded") {
+        // They hold the zeros and ones that NumPy's generator happened to draw.
+        return Some(1.0);
+    }
+    // Where the exact transform is zero, they hold rounding noise that is larger than the tolerance.
+    name.starts_with("test_dft_inverse").then_some(f32::EPSILON.into())
 }
 
 /// The outputs of a model that has no inputs, with their names.
@@ -50,6 +48,8 @@ fn product(graph: Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>, String> {
 #[derive(Debug, PartialEq)]
 enum Verdict {
     Right,
+    /// As near as a [`dispute`] allows.
+    Disputed,
     Refused(String),
     Wrong(String),
 }
@@ -109,6 +109,9 @@ impl Case {
         match outputs.iter().zip(&expected).find(|(actual, expected)| !self.agrees(actual, &expected.1)) {
             Some((actual, (name, expected))) => {
                 let error = rtvm_ops::relative_error(actual, expected);
+                if actual.ty() == expected.ty() && dispute(&self.name).is_some_and(|most| error <= most) {
+                    return Verdict::Disputed;
+                }
                 Verdict::Wrong(format!("'{name}' is off by {error:.1e}: {actual:?}, expected {expected:?}"))
             }
             None => Verdict::Right,
@@ -116,15 +119,15 @@ impl Case {
     }
 }
 
-/// The cases that a script writes, and for each whether the product passes it as it is given.
-fn run(python: &Path, script: &str, faults: &mut Vec<String>) -> Vec<(Case, bool)> {
+/// The cases that a script writes, each with the verdict on the product for the model as it is given.
+fn run(python: &Path, script: &str, faults: &mut Vec<String>) -> Vec<(Case, Verdict)> {
     let scratch = tempfile::tempdir().unwrap();
     let folder = scratch.path();
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(script);
     assert!(Command::new(python).arg("-B").arg(script).arg(folder).status().unwrap().success());
     let mut folders: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     folders.sort();
-    let cases: Vec<_> = folders.into_iter().map(Case::read).filter(|case| !is_disputed(&case.name)).collect();
+    let cases: Vec<_> = folders.into_iter().map(Case::read).collect();
     let ways: [(_, _, Engine); 3] = [
         ("given.onnx", "the product", product),
         ("given.onnx", "the reference", reference),
@@ -138,13 +141,13 @@ fn run(python: &Path, script: &str, faults: &mut Vec<String>) -> Vec<(Case, bool
         }
         for ((model, engine, _), verdict) in ways.iter().zip(verdicts) {
             match verdict {
-                Verdict::Right => {}
+                Verdict::Right | Verdict::Disputed => {}
                 Verdict::Refused(why) => println!("{}/{model} is refused by {engine}: {why}", case.name),
                 Verdict::Wrong(how) => faults.push(format!("{}/{model} is wrong in {engine}: {how}", case.name)),
             }
         }
     }
-    cases.into_iter().zip(verdicts.iter().map(|verdicts| verdicts[0] == Verdict::Right)).collect()
+    cases.into_iter().zip(verdicts.into_iter().map(|[first, ..]| first)).collect()
 }
 
 #[test]
@@ -156,16 +159,21 @@ fn every_case_is_right_or_refused() {
     }
     let mut faults = Vec::new();
     let [standard, peer] = ["node_cases.py", "peer_cases.py"].map(|script| run(&python, script, &mut faults));
-    faults.extend(peer.iter().filter(|case| !case.1).map(|case| format!("{} does not pass", case.0.name)));
-    let passed = standard.iter().filter(|case| case.1).count();
-    println!("{passed} of ONNX's node tests pass");
+    let passes = |case: &&(Case, Verdict)| case.1 == Verdict::Right;
+    faults.extend(peer.iter().filter(|case| !passes(case)).map(|case| format!("{} does not pass", case.0.name)));
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 
-    let tested: BTreeSet<_> =
-        standard.iter().chain(&peer).filter(|case| case.1).flat_map(|case| &case.0.operators).collect();
+    let tested: BTreeSet<_> = standard.iter().chain(&peer).filter(passes).flat_map(|case| &case.0.operators).collect();
     let names = FAMILIES.iter().flat_map(|family| family.1).map(|operator| operator.name.to_owned());
     // Random numbers have no one right answer. `graphs.rs` checks their statistics.
     let untested: Vec<_> = names.filter(|name| !tested.contains(name) && !name.starts_with("Random")).collect();
     assert!(untested.is_empty(), "no case passes for {untested:?}");
-    assert!(passed >= PASSING, "only {passed} cases pass");
+
+    // The manual's figures are the record, so a case that no longer passes is noticed.
+    let passed = standard.iter().filter(passes).count();
+    let refused = standard.iter().filter(|case| matches!(case.1, Verdict::Refused(_))).count();
+    let page = fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/operators.md")).unwrap();
+    for row in [format!("| {passed} | pass |"), format!("| {refused} | are refused by name |")] {
+        assert!(page.replace(',', "").contains(&row), "docs/operators.md should have the row `{row}`");
+    }
 }
