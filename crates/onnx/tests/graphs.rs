@@ -1,5 +1,6 @@
 //! Exporters' habits, shape arithmetic, and what is refused.
 
+use itertools::iproduct;
 use prost::Message;
 use rtvm_ir::Tensor;
 use tract_onnx::pb::attribute_proto::AttributeType;
@@ -254,4 +255,29 @@ fn an_attention_scale_of_zero_is_not_taken_for_the_default() {
 fn unique_counts_all_nans_as_one_value() {
     let counts = Onnx::new(17).input("x", "5").node("u first inverse y = Unique x", &[]);
     assert_eq!(counts.run(&[5], &[1.0, f32::NAN, 1.0, f32::NAN, 0.0]), [1.0, 2.0, 2.0]);
+}
+
+/// ONNX's own cases have no number of more than 8 bits.
+#[test]
+fn packing_agrees_with_setting_one_bit_at_a_time() {
+    const UINT8: i64 = 2;
+    const UINT32: i64 = 12;
+    for ((radix, digits), (storage, word_bits)) in
+        iproduct!([(2u64, 1), (2, 62), (3, 39), (11, 3), (256, 7)], [(UINT8, 8), (UINT32, 32)])
+    {
+        let codes: Vec<u64> = (0..200).map(|index| (index * index * 7 + index / 3 + radix - 1) % radix).collect();
+        let number_bits = (radix.pow(digits) - 1).ilog2() + 1;
+        let numbers = codes.chunks(digits as usize).map(|group| group.iter().rfold(0, |sum, code| sum * radix + code));
+        let bits: Vec<_> = numbers.flat_map(|number| (0..number_bits).map(move |bit| number >> bit & 1)).collect();
+        let words: Vec<_> =
+            bits.chunks(word_bits).map(|word| word.iter().rfold(0, |sum, bit| 2 * sum + bit) as f64).collect();
+
+        let format = [int("radix", radix as i64), int("group_size", digits.into())];
+        let packing = [&format[..], &[int("output_type", storage)]].concat();
+        let given = || Onnx::new(29).input("x", "n").node("c = Cast x", &[int("to", UINT8)]);
+        let x: Vec<_> = codes.iter().map(|&code| code as f32).collect();
+        assert_eq!(given().node("y = Pack c", &packing).run(&[x.len()], &x), words, "{radix}^{digits}");
+        let back = given().node("p = Pack c", &packing).node("n = Size c", &[]).node("y = Unpack p n", &format);
+        assert!(back.run(&[x.len()], &x).into_iter().eq(x.iter().map(|&code| f64::from(code))), "{radix}^{digits}");
+    }
 }

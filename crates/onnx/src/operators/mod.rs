@@ -14,6 +14,7 @@ mod microsoft_attention;
 mod microsoft_quantization;
 mod movement;
 mod normalization;
+mod packing;
 mod pooling;
 mod quantization;
 mod recurrent;
@@ -64,6 +65,7 @@ pub const FAMILIES: &[(&str, &[Operator])] = &[
     ("Control flow", control::OPERATORS),
     ("Sequences and optionals", sequence::OPERATORS),
     ("Quantisation", quantization::OPERATORS),
+    ("Bit packing", packing::OPERATORS),
     ("Signals", signal::OPERATORS),
     ("Losses", loss::OPERATORS),
     ("Constants and random numbers", constant::OPERATORS),
