@@ -281,3 +281,13 @@ fn packing_agrees_with_setting_one_bit_at_a_time() {
         assert!(back.run(&[x.len()], &x).into_iter().eq(x.iter().map(|&code| f64::from(code))), "{radix}^{digits}");
     }
 }
+
+#[test]
+fn weights_of_reordered_n_grams_are_refused() {
+    let weights = AttributeProto { floats: vec![1.0, 2.0], ..attribute("weights", AttributeType::Floats) };
+    let mut attributes = vec![text("mode", "TFIDF"), weights, ints("ngram_indexes", &[1, 0])];
+    attributes.extend([ints("pool_int64s", &[5, 6]), ints("ngram_counts", &[0])]);
+    attributes.extend(["min_gram_length", "max_gram_length", "max_skip_count"].map(|name| int(name, 1)));
+    let model = Onnx::new(17).input("x", "3").node("i = Cast x", &[int("to", 7)]);
+    assert!(model.node("y = TfIdfVectorizer i", &attributes).error().contains("disagree on 'weights'"));
+}

@@ -122,6 +122,7 @@ fn compute(op: &Op, operands: &[&Tensor], shape: &[usize]) -> Result<Tensor> {
         Op::BitCast(op) => Tensor::from_bytes(op.to, shape, x.bytes())?,
         Op::Random(op) => numeric::draw(*op, shape),
         Op::Fourier(op) => numeric::fourier(*op, x),
+        Op::CountGrams(op) => numeric::count_grams(*op, x, operands[1], shape),
         Op::Quantize => quantization::quantize(x, operands[1], operands[2], shape)?,
         Op::Dequantize => quantization::dequantize(x, operands[1], operands[2], shape)?,
         Op::Determinant => numeric::determinant(x, shape),

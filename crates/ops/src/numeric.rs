@@ -2,7 +2,8 @@
 
 use std::f64::consts::TAU;
 
-use rtvm_ir::{Cumulative, DType, Fourier, Random, Running, Tensor};
+use itertools::Itertools;
+use rtvm_ir::{CountGrams, Cumulative, DType, Fourier, Random, Running, Tensor};
 
 use crate::number::Number;
 use crate::reindex::strides;
@@ -90,4 +91,21 @@ pub(crate) fn determinant(x: &Tensor, shape: &[usize]) -> Tensor {
         product
     };
     Tensor::from_vec(shape, (0..shape.iter().product()).map(one).collect())
+}
+
+pub(crate) fn count_grams(op: CountGrams, tokens: &Tensor, grams: &Tensor, shape: &[usize]) -> Tensor {
+    let (row_len, gram_len) = (tokens.shape()[1], grams.shape()[1]);
+    // One token is the same occurrence whatever is skipped after it.
+    let widest = if gram_len == 1 { 1 } else { op.max_skip.min(row_len) + 1 };
+    let mut result = Vec::with_capacity(shape.iter().product());
+    for row in 0..shape[0] {
+        let row = &tokens.as_slice::<i64>()[row * row_len..][..row_len];
+        let occurrences = (1..=widest).flat_map(|step| {
+            row.windows((gram_len - 1) * step + 1).map(move |window| window.iter().copied().step_by(step).collect_vec())
+        });
+        let counts = occurrences.counts();
+        let count = |gram: &[i64]| counts.get(gram).map_or(0, |&count| count as i64);
+        result.extend(grams.as_slice().chunks(gram_len).map(count));
+    }
+    Tensor::from_vec(shape, result)
 }

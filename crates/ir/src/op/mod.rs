@@ -119,6 +119,7 @@ operators! {
         BitCast(BitCast): Other,
         Random(Random): Other,
         Fourier(Fourier): Other,
+        CountGrams(CountGrams): Other,
     }
     without {
         /// `(condition, if_true, if_false)`, broadcast together.

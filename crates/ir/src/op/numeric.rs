@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::rules::{Operands, check_axis, check_float, check_numeric};
 use crate::error::ensure;
-use crate::{DType, Result, TensorType};
+use crate::{DType, Dim, Result, TensorType};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -66,6 +66,22 @@ impl Fourier {
     pub(super) fn infer(self, [x]: Operands<1>) -> Result<TensorType> {
         ensure!(matches!(&x.shape[..], [.., _, parts] if parts.may_equal(&2.into())), "expected [..,n,2], found {x}");
         check_float(x).map(|()| x.clone())
+    }
+}
+
+/// `(tokens: I64[N, L], grams: I64[G, n])` gives `I64[N, G]`: how often each gram occurs in each row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct CountGrams {
+    /// An occurrence may skip up to so many tokens after each of its own, the same number after all.
+    pub max_skip: usize,
+}
+
+impl CountGrams {
+    pub(super) fn infer(self, [tokens, grams]: Operands<2>) -> Result<TensorType> {
+        let fits =
+            [tokens, grams].iter().all(|x| x.dtype == DType::I64 && x.rank() == 2) && grams.shape[1] != Dim::ZERO;
+        ensure!(fits, "expected tokens i64[N,L] and grams i64[G,n] that are not empty, found {tokens} and {grams}");
+        Ok(tokens.with_shape(vec![tokens.shape[0].clone(), grams.shape[0].clone()]))
     }
 }
 

@@ -25,6 +25,7 @@ mod selection;
 mod sequence;
 mod shape;
 mod signal;
+mod text;
 mod window;
 
 use std::collections::HashMap;
@@ -67,6 +68,7 @@ pub const FAMILIES: &[(&str, &[Operator])] = &[
     ("Quantisation", quantization::OPERATORS),
     ("Bit packing", packing::OPERATORS),
     ("Signals", signal::OPERATORS),
+    ("Text", text::OPERATORS),
     ("Losses", loss::OPERATORS),
     ("Constants and random numbers", constant::OPERATORS),
     ("ONNX Runtime's fused layers", microsoft::OPERATORS),
