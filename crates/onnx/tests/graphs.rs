@@ -252,6 +252,16 @@ fn an_attention_scale_of_zero_is_not_taken_for_the_default() {
 }
 
 #[test]
+fn causal_attention_needs_a_key_for_each_query() {
+    let model = Onnx::new(17).input("q", "1 n 2").weight(floats("k", &[1, 3, 2], &[1.0; 6]));
+    let model =
+        model.node("y = com.microsoft.MultiHeadAttention q k k", &[int("num_heads", 1), int("unidirectional", 1)]);
+    assert_eq!(model.run(&[1, 3, 2], &[0.0; 6]).len(), 6);
+    let error = rtvm_ops::run_graph(&model.import(), &[Tensor::from_vec([1, 2, 2], vec![0f32; 4])]).unwrap_err();
+    assert!(error.to_string().contains("one new key for each"), "{error}");
+}
+
+#[test]
 fn unique_counts_all_nans_as_one_value() {
     let counts = Onnx::new(17).input("x", "5").node("u first inverse y = Unique x", &[]);
     assert_eq!(counts.run(&[5], &[1.0, f32::NAN, 1.0, f32::NAN, 0.0]), [1.0, 2.0, 2.0]);

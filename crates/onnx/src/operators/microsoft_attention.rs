@@ -12,22 +12,27 @@ use crate::term::Term;
 pub(super) const OPERATORS: &[Operator] = &[
     operator("com.microsoft.Attention", projected).limited("no rotary embedding, no shared cache buffer, no 4-D mask"),
     operator("com.microsoft.GroupQueryAttention", grouped).limited("no smooth softmax, head sinks or quantised cache"),
-    operator("com.microsoft.MultiHeadAttention", multi_head).limited("no packed inputs, no shared cache buffer"),
+    operator("com.microsoft.MultiHeadAttention", multi_head)
+        .limited("no packed inputs, no shared cache buffer; with `unidirectional`, one query or one new key for each"),
     operator("com.microsoft.RotaryEmbedding", rotary_embedding).limited("`scale` = 1; no packed batches"),
 ];
 
 /// Attends with the padding mask that is the input `mask`, and the bias that is the input 5. The first `cached` keys
-/// come before the first query.
+/// are those of earlier runs.
 fn attend<'s>(s: &'s Site<'s>, heads: [Term<'s>; 3], cached: &Dim, mask: usize) -> Result<Term<'s>> {
-    let ([q, k, v], dtype) = (heads.map(Term::widened), heads[0].dtype()?);
+    let ([mut q, k, v], dtype) = (heads.map(Term::widened), heads[0].dtype()?);
     let (queries, keys) = (q.extent(2)?, k.extent(2)?);
     let mut scoring = Scoring::new(s, scale_unless_zero(s, q)?)?;
     let penalty = s.attributes.float_or("mask_filter_value", -10000.0)?;
-    if s.attributes.flag_or("unidirectional", false)? {
-        scoring.causal = cached + &queries == keys;
-        if !scoring.causal {
-            scoring.hide(s.diagonals(&queries, &keys).greater(cached), f64::NEG_INFINITY, q.dtype()?);
-        }
+    scoring.causal = s.attributes.flag_or("unidirectional", false)?;
+    let new_keys = &keys - cached;
+    if scoring.causal && new_keys != queries {
+        // ONNX Runtime then starts its mask at the first key, and yet shows the last query all of them.
+        let count = s.numbers(&[queries]);
+        q = q.provided(
+            count.equal(&new_keys) | count.equal(1.0),
+            "'unidirectional' needs one query, or one new key for each",
+        );
     }
     if let Some(mask) = s.optional_input(mask) {
         let (batch, places) = (q.extent(0)?, s.iota(&keys));
