@@ -10,12 +10,16 @@ use rtvm_ir::{Graph, Tensor};
 use rtvm_onnx::{FAMILIES, import};
 use rtvm_runtime::{Model, Options};
 
-/// Whether a case's expected values are one program's accident, so that no other can be held to them. Such a case does
-/// not count as passing. It must still run, and give the right types and an error of at most the share returned.
+/// For a case whose expected values are one program's accident: the error that is still no fault, as a share of the
+/// largest value. The case must run and give the right types, and counts as passing only within its own tolerances.
 fn dispute(name: &str) -> Option<f64> {
     if name.starts_with("test_bernoulli") && name.ends_with("_expanded") {
         // They hold the zeros and ones that NumPy's generator happened to draw.
         return Some(1.0);
+    }
+    if name == "test_attention_4d_causal_fp16_expanded" {
+        // The product passes it. The reference rounds each step to fp16, and the case allows about one such rounding.
+        return Some(rtvm_ir::f16::EPSILON.into());
     }
     // Where the exact transform is zero, they hold rounding noise that is larger than the tolerance.
     name.starts_with("test_dft_inverse").then_some(f32::EPSILON.into())
