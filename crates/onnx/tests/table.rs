@@ -33,5 +33,5 @@ fn the_documented_operators_are_those_in_the_code() {
     if std::env::var_os("UPDATE_DOCS").is_some() {
         return fs::write(path, format!("{written}{MARKER}{}", tables())).unwrap();
     }
-    assert_eq!(generated, tables(), "run `UPDATE_DOCS=1 cargo test -p rtvm-onnx table`");
+    assert_eq!(generated, tables(), "run `UPDATE_DOCS=1 cargo test --workspace documented_operators`");
 }
