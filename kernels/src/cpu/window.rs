@@ -280,7 +280,8 @@ impl Writer<'_> {
     fn count(&self, stretch: &Stretch, pixel: usize) -> usize {
         let axis = self.window.pixel_axis();
         let (from, to) = self.window.combination.counted(axis).expect("asked of an average");
-        let read = |tap: usize| sliding::source(axis, &(stretch.first + pixel).into(), &tap.into()).constant();
-        (0..axis.kernel).filter(|&tap| (from..to).contains(&read(tap))).count()
+        let first = sliding::source(axis, &(stretch.first + pixel).into(), &0.into()).constant();
+        let taps_before = |position: i64| ((position - first).max(0) as usize).div_ceil(axis.dilation).min(axis.kernel);
+        taps_before(to) - taps_before(from)
     }
 }
