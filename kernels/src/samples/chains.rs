@@ -10,8 +10,9 @@ impl Sampler {
         if self.random.random_ratio(1, 5) {
             return self.pair_of_products();
         }
-        let rank = self.one_of(&[1, 2, 2, 2]);
-        let shape = [self.up_to(2), self.up_to(12), self.up_to(14), self.up_to(7)];
+        let rank = self.one_of(&[1, 2, 2, 2, 3]);
+        let odd = self.up_to(12);
+        let shape = [self.up_to(2), self.one_of(&[odd, odd, 8]), self.up_to(14), self.up_to(7), self.up_to(4)];
         let mut x = self.data(&shape[..2 + rank])?;
         let (project, window, squeeze): (Step, Step, Step) = (Self::projection, Self::channel_window, Self::squeeze);
         let chains: [&[Step]; 5] = [

@@ -48,6 +48,8 @@ fn winograd_is_accurate_for_other_taps_strides_and_dilations() {
         ("1,48,7,9", "8,48,3,3", "strides=[1,1], dilations=[2,3], pads=[[2,2],[3,3]]"),
         ("1,64,41", "8,64,11", "strides=[1], dilations=[3], pads=[[15,15]]"),
         ("2,64,20,1", "8,64,5,1", "strides=[1,1], dilations=[1,1], pads=[[0,0],[0,0]]"),
+        ("2,16,3,5,6", "8,16,3,3,3", "strides=[1,1,1], dilations=[1,1,1], pads=[[1,1],[1,1],[1,1]]"),
+        ("1,24,6,4,5", "11,24,2,3,3", "strides=[2,1,1], dilations=[3,1,1], pads=[[2,0],[0,1],[1,1]]"),
     ];
     for (image, weights, window) in layers {
         let task = convolution(image, weights, window);

@@ -18,7 +18,7 @@ use rtvm_kir::Cpu;
 
 pub use self::model::TERMS;
 use self::nest::Nest;
-use self::winograd::{PatchAxis, strassen};
+use self::winograd::{PatchAxis, strassen, volume};
 use super::rows::Row;
 use super::tile::{Products, Tile};
 
@@ -64,9 +64,19 @@ pub struct Contraction {
     run: usize,
     /// By the side of a patch. Every estimate needs them.
     patch_axes: [OnceLock<[PatchAxis; 2]>; 7],
+    form: Form,
+    /// The problem that the knob `winograd` chooses, if that is not this one.
+    reposed: Option<Box<Contraction>>,
+}
+
+/// How a problem stands to its task.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Whole,
     /// See [`strassen::halved`].
-    half: Option<Box<Contraction>>,
-    is_halved: bool,
+    Halved,
+    /// With the axis across the slices. See [`volume::stacked`].
+    Stacked(WindowAxis),
 }
 
 knobs! {
@@ -122,8 +132,8 @@ impl Contraction {
             groups,
             run: 1,
             patch_axes: Default::default(),
-            half: None,
-            is_halved: false,
+            form: Form::Whole,
+            reposed: None,
         };
         if problem.is_integer() {
             problem.try_quads(task, anchor);
@@ -133,13 +143,22 @@ impl Contraction {
             Some(Axis::Blocked { block, .. }) => gcd(block, problem.steps()),
             _ => divisors(problem.steps()).filter(|&run| run <= LONGEST_RUN).max().unwrap_or(1),
         };
-        problem.half = strassen::halved(&problem).map(Box::new);
+        problem.reposed = strassen::halved(&problem).or_else(|| volume::stacked(&problem)).map(Box::new);
         problem
+    }
+
+    /// The problem that Winograd's algorithm or Strassen's works on.
+    fn transformed(&self) -> &Contraction {
+        self.reposed.as_deref().unwrap_or(self)
     }
 
     /// The problem that a schedule's algorithm works on.
     fn posed(&self, setting: Setting) -> &Contraction {
-        self.half.as_deref().filter(|_| setting.winograd > 0).unwrap_or(self)
+        if setting.winograd > 0 { self.transformed() } else { self }
+    }
+
+    fn is_halved(&self) -> bool {
+        self.form == Form::Halved
     }
 
     fn images(&self) -> usize {
@@ -209,17 +228,21 @@ impl Template for Contraction {
     fn knobs(&self) -> Vec<Knob> {
         let (row, registers) = (self.pixel_axis().output, self.cpu.vector_registers);
         let widest = registers / row.min(3) - 1;
-        let (rows, images) = (self.row_axis().output, self.images());
+        let transformed = self.transformed();
+        let (rows, images) = (self.row_axis().output, transformed.images());
         // Winograd's tiles and work items run on across rows and images.
-        let if_winograd = |values: Vec<usize>| values.into_iter().filter(|_| winograd::applies(self));
+        let if_winograd = |values: Vec<usize>| values.into_iter().filter(|_| winograd::applies(transformed));
         let several_images = (1..5).map(|shift| 1 << shift).filter(|&count| count <= images).map(|count| count * rows);
         let most_streams = if self.constant_weights.is_some() && self.taps() == 1 { MOST_STREAMS } else { 1 };
-        let strassen = self.half.as_ref().map(|_| strassen::SIZE);
+        let strassen = transformed.is_halved().then_some(strassen::SIZE);
         let choices = Choices {
-            winograd: if_winograd(winograd::sizes(self).collect()).chain(strassen).chain([0]).collect(),
+            winograd: if_winograd(winograd::sizes(transformed).collect()).chain(strassen).chain([0]).collect(),
             pixels: Row::widths(row, registers - 2).chain(if_winograd((3..registers / 2 - 1).collect())).collect(),
             vectors: (1..=widest.min(self.filter_vectors())).filter(|&n| n <= 4 || n % 2 == 0).collect(),
-            depth: divisors(self.steps() / self.run).map(|runs| runs * self.run).collect(),
+            depth: divisors(self.steps() / self.run)
+                .map(|runs| runs * self.run)
+                .chain(if_winograd(vec![transformed.steps()]))
+                .collect(),
             unroll: divisors(self.run).filter(|&unroll| unroll <= 16).collect(),
             filter_pieces: piece_counts(self.filter_vectors().div_ceil(2)).collect(),
             item_rows: piece_sizes(rows).chain(if_winograd(several_images.collect())).collect(),
@@ -238,7 +261,7 @@ impl Template for Contraction {
 
     /// Strassen's weights take 1.75 times the memory, for at best an eighth of the time.
     fn is_left_to_tuner(&self, knob: &str) -> bool {
-        knob == "winograd" && self.half.is_some()
+        knob == "winograd" && self.transformed().is_halved()
     }
 
     fn starts(&self) -> Vec<Vec<usize>> {
@@ -265,7 +288,7 @@ impl Template for Contraction {
             let tiled = Setting {
                 pixels,
                 vectors,
-                depth: MOST,
+                depth: self.steps(),
                 unroll: 4,
                 item_rows: rows,
                 row_pieces: 1,
@@ -280,7 +303,8 @@ impl Template for Contraction {
                 let (item_rows, row_pieces) = (rows.div_ceil(threads), if rows < threads { threads } else { 1 });
                 starts.push(Setting { depth: 64, filter_pieces: 4, item_rows, row_pieces, ..tiled });
             }
-            if winograd::applies(self) {
+            if winograd::applies(self.transformed()) {
+                let tiled = Setting { depth: MOST, ..tiled };
                 let signal_pieces = if rows == 1 { row / 192 } else { 1 };
                 starts.push(Setting { winograd: 2, filter_pieces: threads, filters_first: true, ..tiled });
                 starts.push(Setting { winograd: 4, item_rows: 8, row_pieces: signal_pieces, ..tiled });

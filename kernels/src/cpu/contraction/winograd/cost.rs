@@ -51,9 +51,9 @@ pub(in crate::cpu::contraction) fn breakdown(problem: &Contraction, setting: Set
         + count(across.positions()) * line(down, 0.6) * count(problem.step_channels().pow(2));
     let output_cycles = count(across.positions()) * line(down, 0.3)
         + count(down.outputs) * line(across, 0.3)
-        + count(down.outputs * across.outputs) * cost::expression_cycles(cpu, &problem.output, 1);
+        + count(down.outputs * across.outputs) * cost::expression_cycles(cpu, &problem.output, problem.batch_rank());
     // Strassen's patch has four vectors of inputs and of results, and as many additions as products.
-    let (input_cycles, output_cycles) = match problem.is_halved {
+    let (input_cycles, output_cycles) = match problem.is_halved() {
         true => (
             4.0 * staged + positions,
             positions + 4.0 * cost::expression_cycles(cpu, &problem.output, problem.batch_rank()),

@@ -6,6 +6,7 @@ mod cost;
 mod patch;
 pub mod strassen;
 mod transforms;
+pub mod volume;
 mod writer;
 
 use rtvm_ir::{Precision, Task, WindowAxis};
@@ -63,7 +64,7 @@ pub fn sizes(problem: &Contraction) -> impl Iterator<Item = usize> {
 
 /// The steps of a patch that lie together once transformed.
 fn block(problem: &Contraction) -> usize {
-    crate::cpu::channel_block(&problem.cpu, problem.channels()) / problem.step_channels()
+    crate::cpu::channel_block(&problem.cpu, problem.slice_channels()) / problem.step_channels()
 }
 
 /// How a schedule cuts the problem.
@@ -84,7 +85,7 @@ struct Cut<'a> {
 
 impl<'a> Cut<'a> {
     fn new(problem: &'a Contraction, setting: Setting) -> Cut<'a> {
-        let axis = |at: usize| match problem.is_halved {
+        let axis = |at: usize| match problem.is_halved() {
             true => PatchAxis::untransformed(&problem.axes[at], [1, strassen::SIZE][at]),
             false => PatchAxis::new(&problem.axes[at], setting.winograd, problem.is_integer()),
         };
@@ -97,7 +98,7 @@ impl<'a> Cut<'a> {
         let panels = problem.filter_vectors().div_ceil(setting.vectors);
         let pieces = [panels.div_ceil(problem.item_panels(setting)), groups.tiles.div_ceil(item_groups)];
         let positions =
-            if problem.is_halved { strassen::PRODUCTS } else { axes.iter().map(PatchAxis::positions).product() };
+            if problem.is_halved() { strassen::PRODUCTS } else { axes.iter().map(PatchAxis::positions).product() };
         Cut { axes, positions, patches, groups, item_groups, panels, pieces }
     }
 
@@ -109,7 +110,7 @@ impl<'a> Cut<'a> {
 pub(super) fn build(problem: &Contraction, task: &Task, setting: Setting) -> Lowered {
     let (cut, width) = (Cut::new(problem, setting), setting.vectors * problem.cpu.lanes);
     let mut arguments = Arguments::new(task);
-    let mut b = Builder::new(if problem.is_halved { "strassen" } else { "winograd" }, cut.pieces.iter().product(), 1);
+    let mut b = Builder::new(if problem.is_halved() { "strassen" } else { "winograd" }, cut.pieces.iter().product(), 1);
     let item = b.item();
     let mut pieces = cut.pieces;
     pieces.rotate_left(usize::from(!setting.filters_first));
@@ -119,10 +120,10 @@ pub(super) fn build(problem: &Contraction, task: &Task, setting: Setting) -> Low
     let groups = rows::piece(&mut b, &piece[1], cut.item_groups, cut.groups.tiles);
 
     let packing =
-        if problem.is_halved { strassen::packing(problem, cut.panels, width) } else { packing(problem, &cut, width) };
+        if problem.is_halved() { strassen::packing(problem, cut.panels, width) } else { packing(problem, &cut, width) };
 
     let writer = Writer::new(&mut b, &mut arguments, (problem, setting), cut, groups, packing);
-    if problem.is_halved {
+    if problem.is_halved() {
         writer.add_inputs(&mut b)
     } else {
         writer.transform_inputs(&mut b)
@@ -134,18 +135,26 @@ pub(super) fn build(problem: &Contraction, task: &Task, setting: Setting) -> Low
             |b| writer.multiply(b, &panel, setting.vectors),
             |b| writer.multiply(b, &panel, problem.filter_vectors() % setting.vectors),
         );
-        if problem.is_halved { writer.add_products(b, &panel) } else { writer.transform_outputs(b, &panel) }
+        if problem.is_halved() { writer.add_products(b, &panel) } else { writer.transform_outputs(b, &panel) }
     });
     arguments.finish([b])
 }
 
-/// As `[panel, position, step, filter, channel of the step]`.
+/// As `[panel, position, slice, step, filter, channel of the step]`.
 fn packing(problem: &Contraction, cut: &Cut, width: usize) -> Packing {
-    let taps = problem.taps();
-    let source = SourceAxis::of_weights(problem.filters(), problem.channels(), taps);
-    let step = problem.step_channels();
-    let mut axes =
-        vec![(cut.panels, FILTER, width), (taps, TAP, 1), (problem.steps(), CHANNEL, step), (width, FILTER, 1)];
+    const SLICE: usize = TAP + 1;
+    let (taps, slices, step) = (problem.taps(), problem.slices(), problem.step_channels());
+    let mut source = SourceAxis::of_weights(problem.filters(), problem.slice_channels(), slices * taps).to_vec();
+    source[TAP].extent = taps;
+    source.push(SourceAxis { extent: slices, stride: taps });
+    let steps = problem.steps() / slices;
+    let mut axes = vec![
+        (cut.panels, FILTER, width),
+        (taps, TAP, 1),
+        (slices, SLICE, 1),
+        (steps, CHANNEL, step),
+        (width, FILTER, 1),
+    ];
     axes.extend(problem.is_integer().then_some((step, CHANNEL, 1)));
     // Rounding transformed weights would cost far more accuracy than rounding the weights themselves.
     Packing::new(&source, &axes, Precision::Fp32)

@@ -9,7 +9,7 @@ use rtvm_kir::{Builder, Expr, Index, Var};
 use super::writer::Writer;
 use crate::Packing;
 use crate::cook_toom::combination;
-use crate::cpu::contraction::Contraction;
+use crate::cpu::contraction::{Contraction, Form};
 use crate::cpu::{channel_block, interleaved, rows};
 use crate::packing::SourceAxis;
 use crate::sliding;
@@ -42,7 +42,7 @@ pub fn halved(problem: &Contraction) -> Option<Contraction> {
         && problem.pixel_axis().output >= SMALLEST[1]
         && [channels, filters].iter().all(|&count| count.is_multiple_of(2 * channel_block(&problem.cpu, count)));
     applies.then(|| {
-        let mut half = Contraction { is_halved: true, ..problem.clone() };
+        let mut half = Contraction { form: Form::Halved, ..problem.clone() };
         half.weights.shape[problem.batch_rank()..][..2].iter_mut().for_each(|extent| *extent /= 2);
         half
     })
@@ -68,11 +68,9 @@ fn combine(b: &mut Builder, factors: &[i8], value: impl Fn(&mut Builder, usize) 
 
 impl Writer<'_> {
     /// A vector of one pixel's channels or filters, which come in whole vectors.
-    fn place(&self, b: &mut Builder, [image, row, first]: &[Index; 3], pixel: usize, channel: Index) -> Place {
-        let batch = self.problem.batch_rank();
-        let mut coordinates = b.unflatten(image, &self.problem.output.shape[..batch]);
-        coordinates.extend([channel.clone(), row.clone(), first + pixel]);
-        Place::until(coordinates, batch, self.ty.lanes, channel + self.ty.lanes)
+    fn pixel_place(&self, b: &mut Builder, [image, row, first]: &[Index; 3], pixel: usize, channel: Index) -> Place {
+        let (end, image) = (&channel + self.ty.lanes, self.image_at(b, image));
+        self.place(&image, channel, [row.clone(), first + pixel], end)
     }
 
     pub(super) fn add_inputs(&self, b: &mut Builder) {
@@ -84,7 +82,7 @@ impl Writer<'_> {
                     let value = b.constant(self.ty, 0.0);
                     b.when((&corner[2] + quarter / 2).below(self.problem.pixel_axis().input), |b| {
                         let channel = &at[0] * self.block + &at[1] * lanes + quarter % 2 * channels;
-                        let place = self.place(b, &corner, quarter / 2, channel);
+                        let place = self.pixel_place(b, &corner, quarter / 2, channel);
                         let loaded = self.input.load(b, &place);
                         b.set(value, Expr::Copy(loaded));
                     });
@@ -108,7 +106,7 @@ impl Writer<'_> {
                     let product = |at: usize| self.product_at(group, patch, &at.into()) + &vector * self.ty.lanes;
                     let sum = combine(b, &RESULTS[quarter], |b, at| b.load(self.ty, self.products.at(product(at))));
                     let filter = (panel * setting.vectors + &vector) * self.ty.lanes + quarter % 2 * problem.filters();
-                    let place = self.place(b, &corner, quarter / 2, filter);
+                    let place = self.pixel_place(b, &corner, quarter / 2, filter);
                     self.output.finish(b, &place, Some(sum));
                 };
                 for (pixel, quarters) in [[0, 1], [2, 3]].iter().enumerate() {

@@ -10,6 +10,7 @@ use crate::cpu::rows;
 use crate::cpu::tile::Stream;
 use crate::fused::Fused;
 use crate::lowered::Arguments;
+use crate::view::Place;
 
 /// How far ahead the transformed input is fetched.
 const BLOCKS_AHEAD: usize = 3;
@@ -85,6 +86,16 @@ impl<'a> Writer<'a> {
                 write(b, &(&group - &self.groups.0), &(&patch - &first), corner);
             });
         });
+    }
+
+    /// The coordinates along the batch of the image of this number.
+    pub fn image_at(&self, b: &mut Builder, number: &Index) -> Vec<Index> {
+        b.unflatten(number, &self.problem.output.shape[..self.problem.batch_rank()])
+    }
+
+    /// A vector of the channels or the filters up to `end`, at `[row, column]`.
+    pub fn place(&self, image: &[Index], channel: Index, pixel: [Index; 2], end: impl Into<Index>) -> Place {
+        Place::until([image, &[channel], &pixel].concat(), image.len(), self.ty.lanes, end)
     }
 
     pub fn transformed_at(&self, position: &Index, group: &Index, block: &Index, patch: &Index) -> Index {
