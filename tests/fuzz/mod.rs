@@ -4,6 +4,7 @@
 
 mod mutate;
 mod readers;
+mod tuner;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -49,6 +50,12 @@ fn records() {
 #[test]
 fn worker() {
     fuzz("worker", readers::WORKER, 15);
+}
+
+#[test]
+fn tuner() {
+    tuner::relay_if_asked();
+    fuzz("tuner", tuner::TUNER, 24);
 }
 
 fn fuzz(name: &str, reader: Reader, usual_count: u64) {

@@ -71,11 +71,12 @@ impl<T: Clone + PartialEq> Contest<T> {
 
     /// Each entrant's typical time, once there are enough rounds. A round's own pace is divided out first.
     pub fn seconds(&self) -> Option<Vec<f64>> {
-        let pace = |round: &Vec<f64>| (round.iter().map(|time| time.ln()).sum::<f64>() / round.len() as f64).exp();
+        // In logarithms, where the result cannot lie outside the entrant's own times.
+        let pace = |round: &Vec<f64>| round.iter().map(|time| time.ln()).sum::<f64>() / round.len() as f64;
         let paces = self.rounds.iter().map(pace).collect_vec();
         let typical = |index: usize| {
-            let relative = self.rounds.iter().zip(&paces).map(|(round, pace)| round[index] / pace);
-            median(relative) * median(paces.iter().copied())
+            let relative = self.rounds.iter().zip(&paces).map(|(round, pace)| round[index].ln() - pace);
+            (median(relative) + median(paces.iter().copied())).exp()
         };
         (self.rounds.len() >= FEWEST_ROUNDS).then(|| (0..self.entrants.len()).map(typical).collect())
     }
@@ -115,6 +116,12 @@ mod tests {
         assert_eq!(contest.winner(), Some(&2));
         assert!((contest.seconds_of(&2).unwrap() / contest.seconds_of(&0).unwrap() - 0.9).abs() < 1e-9);
         assert_eq!(contest.next_stage(2, |_| ()).entrants(), [0, 2]);
+    }
+
+    #[test]
+    fn wild_rounds_give_no_time_outside_those_that_were_measured() {
+        let seconds = contest(&[[1e5, 1e-9], [1e5, 1e5]]).seconds().unwrap();
+        assert!((seconds[0] / 1e5 - 1.0).abs() < 1e-9 && (1e-9..1e5).contains(&seconds[1]), "{seconds:?}");
     }
 
     #[test]

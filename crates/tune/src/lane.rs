@@ -21,6 +21,8 @@ use crate::workload::Brief;
 
 /// A candidate that takes this many times the fastest's time is not timed further.
 const CLEARLY_SLOW: f64 = 1.5;
+/// No machine's speed wanders by more than this factor. The bound keeps a scaled time one that a record may have.
+const MOST_DRIFT: f64 = 100.0;
 /// A candidate's time limit grows by this many times its task's expected time.
 const LIMIT_IN_RUNS: f64 = 200.0;
 /// An emulator, or a software adapter, has this many times as long.
@@ -55,6 +57,8 @@ pub(crate) fn search(lanes: &mut Vec<Lane>, reserve: &(dyn Fn() -> f64 + Sync)) 
         match &outcome {
             Err(Stop::Dropped(_)) if is_alone => {}
             Err(Stop::Dropped(error)) => session.notice(format!("{error}; it is dropped")),
+            // What it has refused, the others may yet do.
+            Ok(End::Exhausted) if !lane.refused.is_empty() => {}
             // The others may be waiting for runners that will never answer.
             _ => session.clock.call_off(true),
         }
@@ -66,12 +70,16 @@ pub(crate) fn search(lanes: &mut Vec<Lane>, reserve: &(dyn Fn() -> f64 + Sync)) 
     });
     session.clock.call_off(false);
 
-    let (mut end, mut last_loss) = (End::Budget, None);
+    let (mut end, mut last_loss) = (None, None);
     for (lane, outcome) in std::mem::take(lanes).into_iter().zip(outcomes) {
         match outcome {
+            Ok(End::Exhausted) if !lane.refused.is_empty() => {
+                end.get_or_insert(End::Exhausted);
+                lanes.push(lane);
+            }
             // One that came to the end has a worker that answers, so it goes first.
             Ok(reached) => {
-                end = reached;
+                end = Some(reached);
                 lanes.insert(0, lane);
             }
             Err(Stop::Interrupted | Stop::Refused(_)) => lanes.push(lane),
@@ -81,7 +89,7 @@ pub(crate) fn search(lanes: &mut Vec<Lane>, reserve: &(dyn Fn() -> f64 + Sync)) 
     }
     match last_loss.filter(|_| lanes.is_empty()) {
         Some(error) => Err(Error::NoRunner(format!("{error}; every finished trial is kept"))),
-        None => Ok(end),
+        None => Ok(end.unwrap_or(End::Budget)),
     }
 }
 
@@ -176,7 +184,7 @@ impl<'a> Lane<'a> {
         if now.is_none() {
             self.session.keep(task, &default, outcome, 0.0)?;
         }
-        Ok(now.map(|now| now / first))
+        Ok(now.map(|now| (now / first).clamp(1.0 / MOST_DRIFT, MOST_DRIFT)))
     }
 
     pub fn prefetch(&mut self, task: usize, points: &[Point]) -> Result<(), Stop> {

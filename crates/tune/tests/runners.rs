@@ -87,6 +87,34 @@ fn a_runner_that_falls_silent_is_started_again_and_no_candidate_is_blamed() {
 }
 
 #[test]
+fn beats_that_tell_of_no_progress_count_as_silence() {
+    let mut lab = Lab::new(3);
+    (lab.settings.runner_timeout, lab.settings.budget) = (Duration::from_secs(3), Some(Duration::from_secs(120)));
+    assert_has(&lab.survives(&[runner("babble candidate 2")], 3), &["was lost (no answer within 3 s"]);
+}
+
+#[test]
+fn a_reply_that_comes_twice_is_not_taken_for_the_next() {
+    assert_has(&Lab::new(4).survives(&[runner("twice candidate 2")], 4), &["it answers another request"]);
+}
+
+#[test]
+fn a_runner_whose_replies_make_no_sense_is_dropped_and_no_candidate_is_blamed() {
+    for (fault, expected) in [("garble", "its reply is damaged"), ("absurd", "a time of 1e-300 s")] {
+        let lab = Lab::new(3);
+        assert_has(&lab.tune_on(&[runner(&format!("{fault} candidate 1"))], false).0.unwrap_err(), &[expected]);
+        assert!(matches!(&lab.trials()[..], [default] if default.trial.outcome.seconds().is_some()));
+    }
+}
+
+#[test]
+fn a_task_that_one_runner_refuses_is_left_to_the_other() {
+    // On one device, the first has its turns while the second has nothing in hand.
+    let (lab, refusing) = (Lab::new(30), runner("refuse select 1"));
+    assert_has(&lab.survives(&[refusing, runner(SOUND)], 30), &["cannot tune", "no room"]);
+}
+
+#[test]
 fn a_candidate_that_ends_two_workers_is_to_blame() {
     let lab = Lab::new(2);
     assert_eq!(lab.tune_on(&[runner("die candidate 1")], false).0.unwrap().failed, 1);
@@ -138,6 +166,7 @@ fn other_versions_other_hardware_and_damaged_greetings_are_refused_by_name() {
         (edited(r#"s/"key":"/&other-/"#), "(other-"),
         (edited(r#"s/"host_threads":1/"host_threads":4/"#), "with 4 threads"),
         (edited(r#"s/"lanes":[0-9]*/"lanes":0/"#), "that no chip has"),
+        (edited(r#"s/"description":"/&\\u001b/"#), "a name that no chip has"),
         (edited(r#"s/"target":/"tar":/"#), "its greeting is damaged"),
     ] {
         let error = lab.tune_on(&[runner(SOUND), other.clone()], false).0.unwrap_err();

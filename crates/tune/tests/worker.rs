@@ -16,13 +16,19 @@ const TAG: &str = "<rtvm-worker> ";
 pub const MEETING: &str = "RTVM_TEST_MEETING";
 
 /// The command for a worker that plays a part. "FAULT WHICH N" does the fault in place of the Nth request of its life
-/// that measures "any" schedule, a "candidate" in the search or a "repeat" of one, or that asks for a "profile".
+/// that measures "any" schedule, a "candidate" in the search or a "repeat" of one, or that asks for a "profile" or to
+/// "select" a task.
 ///
 /// | fault | the worker |
 /// |---|---|
 /// | "crash", "hang", "wrong", "fault" | acts as if the candidate did that |
 /// | "die" | ends as ssh does when its connection breaks |
 /// | "mute" | never gets the request |
+/// | "babble" | never gets the request, and sends the same beat without end |
+/// | "twice" | answers the request twice |
+/// | "garble" | answers with what is no JSON |
+/// | "absurd" | answers with a time that no run takes |
+/// | "refuse" | answers with an error |
 /// | "meet" | waits for a second worker to come as far, and goes on |
 /// | "drift" | invents times: 1 s for the first schedule and 1.2 s for others, and half that from the Nth on |
 pub fn command(part: &str) -> Vec<OsString> {
@@ -42,13 +48,14 @@ fn play_worker() {
     std::thread::spawn(move || {
         let [fault, which, at] = part.split(' ').collect::<Vec<_>>()[..] else { panic!("{part}") };
         let (at, mut count, mut seen) = (at.parse::<usize>().unwrap(), 0, Vec::new());
-        let reply = |reply: Value| println!("{TAG}{reply}");
         let mut pass_on = |line: &[u8]| forward.write_all(&[line, b"\n"].concat()).unwrap();
         for line in io::stdin().lock().split(b'\n').map_while(Result::ok) {
-            let request: Value = serde_json::from_slice(&line).unwrap_or_default();
+            let (number, request) = line.split_at(line.iter().position(|&byte| byte == b'{').unwrap_or(0));
+            let reply = |reply: Value| println!("{TAG}{}{reply}", String::from_utf8_lossy(number));
+            let request: Value = serde_json::from_slice(request).unwrap_or_default();
             let (schedule, effort) = (&request["measure"][0], &request["measure"][1]);
             let counts = match which {
-                "profile" => !request["profile"].is_null(),
+                "profile" | "select" => !request[which].is_null(),
                 "candidate" => !effort["give_up_above"].is_null(),
                 "repeat" => seen.contains(schedule) && seen[0] != *schedule,
                 _ => !schedule.is_null(),
@@ -65,6 +72,14 @@ fn play_worker() {
                     std::process::exit(if fault == "crash" { 139 } else { 255 });
                 }
                 "mute" => {}
+                "babble" => loop {
+                    reply(json!({"alive": {"busy_beats": 1, "frames_received": 0}}));
+                    std::thread::sleep(Duration::from_millis(1));
+                },
+                "twice" => (0..2).for_each(|_| reply(json!({"done": [1e-3]}))),
+                "garble" => println!("{TAG}{{"),
+                "absurd" => reply(json!({"done": [1e-300]})),
+                "refuse" => reply(json!({"error": "no room"})),
                 "hang" => reply(json!({"alive": {"busy_beats": 3600, "frames_received": 0}})),
                 "wrong" => reply(json!({"rejected": {"Wrong": "off by one"}})),
                 "fault" => reply(json!({"rejected": {"Fault": "illegal address"}})),

@@ -186,7 +186,7 @@ impl Part {
 }
 
 impl Port {
-    pub(crate) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.shape.iter().fold(self.dtype.size(), |bytes, &extent| bytes.saturating_mul(extent))
     }
 

@@ -4,17 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::process::{Answer, Launch, Loss, Lost, Message, Process};
-use super::protocol::{Edition, Greeting, Hello, Reply, unlike};
+use super::protocol::{Edition, Greeting, Hello, Reply, quotable, unlike};
 use super::wire::Attachment;
 use crate::clock::{Clock, Stop};
 use crate::error::Error;
 
 /// For work that no candidate is to blame for. The budget still ends it, and so does a runner's silence.
-pub(super) const NO_LIMIT: Duration = Duration::MAX;
+const NO_LIMIT: Duration = Duration::MAX;
 /// The pause before each try to start a worker again.
 const RESTARTS: [Duration; 3] = [Duration::ZERO, Duration::from_secs(1), Duration::from_secs(2)];
 /// A runner is dropped once so many requests in a row have each been lost twice.
 const MOST_TROUBLES: usize = 4;
+/// For [`Link::distrust`].
+pub(super) const WRONG_KIND: &str = "a reply of the wrong kind";
 
 /// Why a runner is not to be had.
 pub(crate) enum Absence {
@@ -65,8 +67,11 @@ impl<'a> Link<'a> {
     pub fn start(&mut self) -> Result<(), Absence> {
         let mut process = Process::spawn(&self.launch).map_err(|error| Absence::Failed(error.to_string()))?;
         let greeting = match process.ask(&self.hello, self.patience, self.patience, &self.clock) {
-            Ok(Ok((Reply::Greeting(message), _))) => Greeting::from_message(&message).map_err(Absence::Unfit)?,
-            Ok(Ok((reply, _))) => return Err(Absence::Unfit(complaint(reply))),
+            Ok(Ok((Reply::Greeting(message), _))) => {
+                Greeting::from_message(&message).map_err(|problem| Absence::Unfit(quotable(&problem)))?
+            }
+            Ok(Ok((Reply::Error(reason), _))) => return Err(Absence::Unfit(reason)),
+            Ok(Ok(_)) => return Err(Absence::Unfit("its first reply is no greeting".to_owned())),
             Ok(Err(Lost { how: Loss::Silent | Loss::Overdue, reason })) => return Err(Absence::Silent(reason)),
             Ok(Err(Lost { reason, .. })) => return Err(Absence::Failed(reason)),
             Err(_) => return Err(Absence::Interrupted(process.with_last_words("no answer in time".to_owned()))),
@@ -89,6 +94,12 @@ impl<'a> Link<'a> {
         Error::Runner { runner: self.launch.to_string(), problem }
     }
 
+    /// For a reply that is whole and in turn, but that no sound worker gives. Nothing more of this runner is believed.
+    pub(super) fn distrust(&mut self, what: &str) -> Stop {
+        self.hang_up();
+        Stop::Dropped(self.error(format!("does not follow the protocol: it answers with {what}")))
+    }
+
     /// Forgets the setup after its first `kept` requests.
     pub(super) fn forget_setup(&mut self, kept: usize) {
         self.setup.truncate(kept);
@@ -97,7 +108,7 @@ impl<'a> Link<'a> {
 
     /// Sends a request that later ones rest on, and gives its times.
     pub(super) fn set_up(&mut self, message: Arc<Message>) -> Result<Vec<f64>, Stop> {
-        let (Reply::Done(times), _) = self.expect(&message)? else { return Err(off_protocol()) };
+        let (Reply::Done(times), _) = self.expect(&message)? else { return Err(self.distrust(WRONG_KIND)) };
         self.setup.push(message);
         self.is_set_up_to = self.setup.len();
         Ok(times)
@@ -114,7 +125,7 @@ impl<'a> Link<'a> {
     /// A loss that may be the runner's own fault is tried again, on a new worker. One that is returned is the request's.
     pub(super) fn ask(&mut self, message: &Arc<Message>, limit: Duration) -> Result<Result<Answer, Lost>, Stop> {
         match self.ask_once(message, limit)? {
-            Err(Lost { how: Loss::Ended | Loss::Silent, reason }) => self.tell_of_loss(&reason),
+            Err(Lost { how: Loss::Ended | Loss::Silent | Loss::Garbled, reason }) => self.tell_of_loss(&reason),
             outcome => return Ok(outcome),
         }
         let outcome = self.ask_once(message, limit)?;
@@ -150,7 +161,8 @@ impl<'a> Link<'a> {
 
     fn count_trouble(&mut self, lost: &Lost) -> Result<(), Stop> {
         self.troubles += 1;
-        if lost.how == Loss::Silent || self.troubles >= MOST_TROUBLES {
+        // No candidate silences a worker or garbles its replies.
+        if matches!(lost.how, Loss::Silent | Loss::Garbled) || self.troubles >= MOST_TROUBLES {
             return Err(Stop::Dropped(self.error(format!("is lost again and again: {}", lost.reason))));
         }
         Ok(())
@@ -162,7 +174,8 @@ impl<'a> Link<'a> {
         while let Some(message) = self.setup.get(self.is_set_up_to).cloned() {
             match self.exchange(&message, NO_LIMIT)? {
                 Ok((Reply::Done(_), _)) => self.is_set_up_to += 1,
-                Ok((reply, _)) => return Err(Stop::Refused(complaint(reply))),
+                Ok((Reply::Error(reason), _)) => return Err(Stop::Refused(reason)),
+                Ok(_) => return Err(self.distrust(WRONG_KIND)),
                 Err(lost) => return Ok(Err(lost)),
             }
         }
@@ -204,17 +217,4 @@ impl std::fmt::Display for Absence {
             Self::Interrupted(reason) => write!(f, "did not start: {reason}"),
         }
     }
-}
-
-pub(super) fn complaint(reply: Reply) -> String {
-    match reply {
-        Reply::Error(reason) => reason,
-        _ => OFF_PROTOCOL.to_owned(),
-    }
-}
-
-const OFF_PROTOCOL: &str = "its reply does not follow the protocol";
-
-pub(super) fn off_protocol() -> Stop {
-    Stop::Refused(OFF_PROTOCOL.to_owned())
 }

@@ -22,18 +22,15 @@ use rtvm_runtime::{DeviceTimes, Effort, Failure, Model};
 use crate::clock::Stop;
 use crate::store::Outcome;
 use crate::workload::Brief;
-use link::{Link, complaint, off_protocol};
+use link::{Link, WRONG_KIND};
 pub(crate) use process::Launch;
 use process::{Loss, Lost, Message};
 pub(crate) use protocol::Greeting;
-use protocol::{Reply, Request, Tensors, unlike};
+use protocol::{Reply, Request, SECONDS, Tensors, unlike};
 pub use remote::{Remote, RemoteRun};
 pub use runners::Runners;
 use wire::Attachment;
 pub use worker::serve;
-
-/// No run takes so long, and sums of such times stay finite.
-const LONGEST_SECONDS: f64 = 1e9;
 
 pub(crate) struct Runner<'a> {
     pub link: Link<'a>,
@@ -106,8 +103,9 @@ impl<'a> Runner<'a> {
                 Outcome::Crashed { reason }
             }
             Reply::Done(_) if self.greeting().hardware.simulated => Outcome::Checked,
-            Reply::Done(times) => Outcome::Timed { seconds: checked(times, 1)?[0], measured: None },
-            reply => return Err(Stop::Refused(complaint(reply))),
+            Reply::Done(times) => Outcome::Timed { seconds: self.checked(times, 1)?[0], measured: None },
+            Reply::Error(reason) => return Err(Stop::Refused(reason)),
+            _ => return Err(self.link.distrust(WRONG_KIND)),
         })
     }
 
@@ -122,7 +120,7 @@ impl<'a> Runner<'a> {
         let module = module().map_err(|error| Stop::Refused(format!("the model cannot be packed for it: {error}")))?;
         (self.selected, self.is_prepared) = (None, false);
         self.link.forget_setup(0);
-        let seconds = checked(self.link.set_up(Message::new(Request::LoadModel, Attachment::File(module)))?, 1)?[0];
+        let seconds = self.set_up_timed(Message::new(Request::LoadModel, Attachment::File(module)))?;
         if let Some(inputs) = inputs {
             let request = Request::UseInputs(Tensors::of(inputs));
             self.link.set_up(Message::new(request, Attachment::Tensors(inputs.to_vec())))?;
@@ -132,7 +130,7 @@ impl<'a> Runner<'a> {
 
     /// Gives the seconds of compiling it.
     pub fn add_variant(&mut self, schedules: Vec<(String, Schedule)>) -> Result<f64, Stop> {
-        Ok(checked(self.link.set_up(plain(Request::AddVariant(schedules)))?, 1)?[0])
+        self.set_up_timed(plain(Request::AddVariant(schedules)))
     }
 
     /// The seconds of each of a variant's `tasks`, inside the model.
@@ -142,17 +140,38 @@ impl<'a> Runner<'a> {
 
     pub fn run(&mut self, variant: usize, untimed: usize, timed: usize) -> Result<Vec<(f64, DeviceTimes)>, Stop> {
         let (Reply::Ran(runs), _) = self.link.expect(&plain(Request::Run { variant, untimed, timed }))? else {
-            return Err(off_protocol());
+            return Err(self.link.distrust(WRONG_KIND));
         };
-        checked(runs.iter().map(|&(seconds, _)| seconds).collect(), timed)?;
+        self.checked(runs.iter().map(|&(seconds, _)| seconds).collect(), timed)?;
+        let mut on_device = runs.iter().flat_map(|(_, gpu)| [gpu.enqueue, gpu.upload, gpu.compute, gpu.download]);
+        if on_device.any(|time| time.as_secs_f64() >= SECONDS.end) {
+            return Err(self.link.distrust("a GPU's time that no run takes"));
+        }
         self.link.note_success();
         Ok(runs)
     }
 
     fn times(&mut self, request: Request, count: usize) -> Result<Vec<f64>, Stop> {
-        let (Reply::Done(times), _) = self.link.expect(&plain(request))? else { return Err(off_protocol()) };
+        let (Reply::Done(times), _) = self.link.expect(&plain(request))? else {
+            return Err(self.link.distrust(WRONG_KIND));
+        };
         self.link.note_success();
-        checked(times, count)
+        self.checked(times, count)
+    }
+
+    fn set_up_timed(&mut self, message: Arc<Message>) -> Result<f64, Stop> {
+        let times = self.link.set_up(message)?;
+        Ok(self.checked(times, 1)?[0])
+    }
+
+    fn checked(&mut self, times: Vec<f64>, count: usize) -> Result<Vec<f64>, Stop> {
+        if times.len() != count {
+            return Err(self.link.distrust(&format!("{} times in place of {count}", times.len())));
+        }
+        match times.iter().find(|seconds| !SECONDS.contains(seconds)) {
+            Some(seconds) => Err(self.link.distrust(&format!("a time of {seconds:e} s, which no run takes"))),
+            None => Ok(times),
+        }
     }
 
     fn select(&mut self, brief: &Arc<Brief>) -> Result<(), Stop> {
@@ -173,9 +192,4 @@ impl<'a> Runner<'a> {
         }
         Ok(())
     }
-}
-
-fn checked(times: Vec<f64>, count: usize) -> Result<Vec<f64>, Stop> {
-    let is_time = |&seconds: &f64| seconds > 0.0 && seconds < LONGEST_SECONDS;
-    if times.len() == count && times.iter().all(is_time) { Ok(times) } else { Err(off_protocol()) }
 }

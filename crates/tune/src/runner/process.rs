@@ -8,12 +8,12 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::protocol::{BEAT, Reply};
+use super::protocol::{BEAT, Reply, quotable};
 use super::wire::{self, Attachment, Frame, Frames, TAG};
 use crate::clock::{Clock, POLL, Stop};
 use crate::lock;
@@ -65,12 +65,23 @@ impl fmt::Display for Launch {
 pub(super) struct Message {
     request: serde_json::Value,
     attachment: Attachment,
+    /// The most that may be attached to the reply.
+    reply_bytes: u64,
 }
 
 impl Message {
     pub fn new(request: impl Serialize, attachment: Attachment) -> Arc<Self> {
-        Arc::new(Self { request: serde_json::to_value(request).expect("a request is JSON"), attachment })
+        Arc::new(Self { request: json(request), attachment, reply_bytes: 0 })
     }
+
+    /// One that asks for up to `reply_bytes` of data.
+    pub fn fetching(request: impl Serialize, reply_bytes: u64) -> Arc<Self> {
+        Arc::new(Self { request: json(request), attachment: Attachment::None, reply_bytes })
+    }
+}
+
+fn json(request: impl Serialize) -> serde_json::Value {
+    serde_json::to_value(request).expect("a request is JSON")
 }
 
 /// A reply and its attachment.
@@ -92,6 +103,8 @@ pub(super) enum Loss {
     Ended,
     /// Nothing is heard of it, or nothing reaches it.
     Silent,
+    /// What it sent is no reply to the request.
+    Garbled,
 }
 
 /// The end of what the command has printed besides the protocol.
@@ -114,7 +127,8 @@ impl LastWords {
 pub(super) struct Process {
     child: Child,
     /// The worker ends when its input closes, so it does not outlive a tuner that is killed.
-    requests: Option<Sender<Arc<Message>>>,
+    requests: Option<Sender<(Option<u64>, Arc<Message>)>>,
+    requests_sent: u64,
     frames: Receiver<Result<Frame, String>>,
     last_words: LastWords,
     listener: JoinHandle<()>,
@@ -131,9 +145,11 @@ impl Process {
         let streams = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
         let ((mut input, output), mut errors) = streams.expect("all three are piped");
 
-        let (requests, outgoing) = mpsc::channel::<Arc<Message>>();
+        let (requests, outgoing) = mpsc::channel::<(Option<u64>, Arc<Message>)>();
         std::thread::spawn(move || {
-            outgoing.iter().try_for_each(|message| wire::send(&mut input, "", &message.request, &message.attachment))
+            outgoing.iter().try_for_each(|(number, message)| {
+                wire::send(&mut input, "", number, &message.request, &message.attachment)
+            })
         });
         let (last_words, (incoming, frames)) = (LastWords::default(), mpsc::sync_channel(16));
         let heard = last_words.clone();
@@ -160,6 +176,7 @@ impl Process {
             last_words,
             listener,
             frames_delivered: 0,
+            requests_sent: 0,
             is_idle: true,
         })
     }
@@ -172,59 +189,77 @@ impl Process {
         patience: Duration,
         clock: &Clock,
     ) -> Result<Result<Answer, Lost>, Stop> {
-        self.is_idle = false;
-        // If the worker is gone, the closed channel says so below.
-        let _ = self.requests.as_ref().map(|requests| requests.send(Arc::clone(message)));
-        // Both times are counted, not read from a clock, so that a suspended machine makes nothing look hung.
-        let (mut attachment, mut silence) = (Vec::new(), Duration::ZERO);
+        let asked = self.send(message);
+        let (mut attachment, mut silence, mut last_look) = (Vec::new(), Duration::ZERO, Instant::now());
+        let mut busy_so_far = 0;
         while silence < patience.max(2 * BEAT) {
             clock.check()?;
-            let line = match self.frames.recv_timeout(POLL) {
-                Ok(Ok(Frame::Message(line))) => line,
-                Ok(Ok(Frame::Piece(bytes) | Frame::Noise(bytes))) => {
+            // Time is counted in small steps, so that a suspended machine makes nothing look hung.
+            silence += std::mem::replace(&mut last_look, Instant::now()).elapsed().min(POLL);
+            let (number, json) = match self.frames.recv_timeout(POLL) {
+                Ok(Ok(Frame::Message { number, json })) => (number, json),
+                Ok(Ok(Frame::Piece(bytes))) => {
+                    if (attachment.len() + bytes.len()) as u64 > message.reply_bytes {
+                        return Ok(Err(self.garbled("it has more data than was asked for")));
+                    }
+                    if attachment.try_reserve(bytes.len()).is_err() {
+                        return Ok(Err(self.garbled("there is no memory for its data")));
+                    }
                     attachment.extend(bytes);
                     silence = Duration::ZERO;
                     continue;
                 }
-                Ok(Err(damage)) => return Ok(Err(self.lost(Loss::Ended, format!("its reply is refused: {damage}")))),
-                Err(RecvTimeoutError::Timeout) => {
-                    silence += POLL;
-                    continue;
-                }
+                Ok(Ok(Frame::Noise(_))) | Err(RecvTimeoutError::Timeout) => continue,
+                Ok(Err(damage)) => return Ok(Err(self.garbled(damage))),
                 Err(RecvTimeoutError::Disconnected) => {
                     let lost = self.death();
                     // Ctrl-C and a service manager stop the worker together with the tuner.
                     return clock.check().map(|()| Err(lost));
                 }
             };
-            match serde_json::from_slice(&line) {
+            match Reply::from_json(&json) {
                 Ok(Reply::Alive { busy_beats, .. }) if BEAT * busy_beats.saturating_sub(1) > limit => {
                     let reason = format!("no result within {:.1} s", limit.as_secs_f64());
                     return Ok(Err(Lost { how: Loss::Overdue, reason }));
                 }
                 Ok(Reply::Alive { busy_beats, frames_received }) => {
-                    if std::mem::replace(&mut self.frames_delivered, frames_received) != frames_received
-                        || busy_beats > 0
-                    {
+                    if busy_beats > busy_so_far || frames_received > self.frames_delivered {
                         silence = Duration::ZERO;
                     }
+                    busy_so_far = busy_so_far.max(busy_beats);
+                    self.frames_delivered = self.frames_delivered.max(frames_received);
                 }
+                // Taken for this request's, it would give one candidate the verdict on another.
+                Ok(_) if number != asked => return Ok(Err(self.garbled("it answers another request"))),
                 Ok(reply) => {
                     self.last_words.take();
                     self.is_idle = true;
                     return Ok(Ok((reply, attachment)));
                 }
-                Err(error) => return Ok(Err(self.lost(Loss::Ended, format!("its reply is damaged ({error})")))),
+                Err(error) => return Ok(Err(self.garbled(error))),
             }
         }
         Ok(Err(self.lost(Loss::Silent, format!("no answer within {:.0} s", silence.as_secs_f64()))))
     }
 
+    /// Gives the number that the reply must have. The first request has none.
+    fn send(&mut self, message: &Arc<Message>) -> Option<u64> {
+        let number = Some(self.requests_sent).filter(|&sent| sent > 0);
+        self.requests_sent += 1;
+        self.is_idle = false;
+        // If the worker is gone, the channel of its frames says so.
+        let _ = self.requests.as_ref().map(|requests| requests.send((number, Arc::clone(message))));
+        number
+    }
+
     /// `what` happened, and what it has printed since its last reply.
     pub fn with_last_words(&self, what: String) -> String {
-        Some(self.last_words.take())
-            .filter(|words| !words.is_empty())
-            .map_or(what.clone(), |words| format!("{what}: {words}"))
+        let (what, words) = (quotable(&what), quotable(&self.last_words.take()));
+        if words.is_empty() { what } else { format!("{what}: {words}") }
+    }
+
+    fn garbled(&self, how: impl fmt::Display) -> Lost {
+        self.lost(Loss::Garbled, format!("its reply is damaged ({how})"))
     }
 
     fn lost(&self, how: Loss, what: String) -> Lost {

@@ -1,5 +1,6 @@
 //! What a tuner and its worker say to each other. The tuner opens with a [`Hello`], and each request has one reply.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use rtvm_ir::{DType, Task, Tensor};
@@ -11,6 +12,9 @@ use serde_json::Value;
 const VERSION: u32 = 1;
 /// How often a worker says that it is [alive](Reply::Alive).
 pub(super) const BEAT: Duration = Duration::from_secs(1);
+/// The times that a worker may report. They leave room, within those that a record may have, to take drift out.
+pub(super) const SECONDS: Range<f64> = 1e-9..1e6;
+const MOST_QUOTED_CHARS: usize = 1000;
 
 /// The part of an opening message that every version can read.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -79,6 +83,11 @@ pub(super) fn unlike(a: &Hardware, b: &Hardware) -> Option<[String; 2]> {
         format!("{description} ({key}) with {threads} thread{}", if *threads == 1 { "" } else { "s" })
     };
     ((&a.key, a.threads, a.emulated) != (&b.key, b.threads, b.emulated)).then(|| [a, b].map(describe))
+}
+
+/// What a worker said, in a form that can be printed and stored.
+pub(super) fn quotable(text: &str) -> String {
+    text.chars().take(MOST_QUOTED_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
 /// The element type and shape of each tensor in an attachment.
@@ -160,4 +169,16 @@ pub(super) enum Reply {
     },
     Rejected(Failure),
     Error(String),
+}
+
+impl Reply {
+    pub fn from_json(json: &[u8]) -> serde_json::Result<Self> {
+        let mut reply = serde_json::from_slice(json)?;
+        if let Self::Error(reason)
+        | Self::Rejected(Failure::Invalid(reason) | Failure::Wrong(reason) | Failure::Fault(reason)) = &mut reply
+        {
+            *reason = quotable(reason);
+        }
+        Ok(reply)
+    }
 }

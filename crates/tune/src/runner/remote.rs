@@ -5,11 +5,13 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use rtvm_ir::Tensor;
-use rtvm_runtime::{DeviceTimes, Hardware, Model, Plan};
+use rtvm_runtime::{DeviceTimes, Hardware, Model, Plan, Port};
 
-use super::link::{Link, off_protocol};
+use super::link::{Link, WRONG_KIND};
+use super::process::Message;
 use super::protocol::{Reply, Request};
-use super::{Launch, Runner, plain};
+use super::wire::ATTACHMENT_BYTES;
+use super::{Launch, Runner};
 use crate::clock::{Clock, Stop};
 use crate::error::{Error, Result};
 
@@ -62,14 +64,7 @@ impl Remote {
         self.work(|runner| {
             let load_seconds = runner.load_model(&sampled, Some(inputs))? + runner.add_variant(schedules)?;
             let first_seconds = runner.run(0, 0, 1)?[0].0;
-            let (Reply::Outputs { tensors, peak_bytes }, bytes) = runner.link.expect(&plain(Request::Outputs(0)))?
-            else {
-                return Err(off_protocol());
-            };
-            let outputs = tensors.cut_from(&bytes).map_err(Stop::Refused)?;
-            if outputs.len() != model.graph().outputs.len() {
-                return Err(off_protocol());
-            }
+            let (outputs, peak_bytes) = fetch_outputs(&mut runner.link, model, &plan)?;
             Ok(RemoteRun { outputs, plan, load_seconds, first_seconds, peak_bytes })
         })
     }
@@ -97,5 +92,28 @@ impl Remote {
             Stop::Refused(reason) => self.runner.link.error(format!("cannot run the model: {reason}")),
             Stop::Interrupted => unreachable!("its clock never stops"),
         })
+    }
+}
+
+/// Those of the last run, and the worker's peak memory.
+fn fetch_outputs(link: &mut Link, model: &Model, plan: &Plan) -> Result<(Vec<Tensor>, Option<usize>), Stop> {
+    // Where data decides shapes, another machine's rounding can lead to other ones than the plan has.
+    let is_foreseen = !model.has_cuts();
+    let most_bytes =
+        if is_foreseen { plan.outputs.iter().map(|port| port.bytes() as u64).sum() } else { ATTACHMENT_BYTES };
+    let (Reply::Outputs { tensors, peak_bytes }, bytes) =
+        link.expect(&Message::fetching(Request::Outputs(0), most_bytes))?
+    else {
+        return Err(link.distrust(WRONG_KIND));
+    };
+    let suits = |(port, output): (&Port, &Tensor)| {
+        let shape = output.shape();
+        port.dtype == output.dtype() && if is_foreseen { port.shape == shape } else { port.shape.len() == shape.len() }
+    };
+    match tensors.cut_from(&bytes) {
+        Ok(outputs) if outputs.len() == plan.outputs.len() && plan.outputs.iter().zip(&outputs).all(suits) => {
+            Ok((outputs, peak_bytes))
+        }
+        _ => Err(link.distrust("arrays that are not the model's outputs")),
     }
 }

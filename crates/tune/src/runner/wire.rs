@@ -1,7 +1,9 @@
 //! How messages travel between a tuner and a worker: a line of JSON each, after the pieces of its attachment.
 //!
-//! A piece is the line `piece LENGTH CHECKSUM`, that many bytes, and a newline. A worker's lines start with [`TAG`].
-//! All else that its runner prints, such as a login banner, is noise.
+//! A message's line starts with `#N `, where N numbers the request that it is or answers. The opening exchange, which
+//! every version must be able to read, and a worker's beats have no number. A piece is the line
+//! `piece LENGTH CHECKSUM`, that many bytes, and a newline. A worker's lines start with [`TAG`]. All else that its
+//! runner prints, such as a login banner, is noise.
 
 use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
@@ -15,7 +17,7 @@ pub(super) const TAG: &str = "<rtvm-worker> ";
 const PIECE: &str = "piece ";
 const PIECE_BYTES: usize = 256 << 10;
 const LINE_BYTES: usize = 16 << 20;
-const ATTACHMENT_BYTES: u64 = 16 << 30;
+pub(super) const ATTACHMENT_BYTES: u64 = 16 << 30;
 
 /// Bytes that go with a message.
 pub(super) enum Attachment {
@@ -27,12 +29,18 @@ pub(super) enum Attachment {
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Frame {
-    Message(Vec<u8>),
+    Message { number: Option<u64>, json: Vec<u8> },
     Piece(Vec<u8>),
     Noise(Vec<u8>),
 }
 
-pub(super) fn send(out: &mut dyn Write, tag: &str, message: &impl Serialize, attached: &Attachment) -> io::Result<()> {
+pub(super) fn send(
+    out: &mut dyn Write,
+    tag: &str,
+    number: Option<u64>,
+    message: &impl Serialize,
+    attached: &Attachment,
+) -> io::Result<()> {
     let mut send_piece = |piece: &[u8]| {
         let heading = format!("{tag}{PIECE}{} {:016x}\n", piece.len(), xxh3_64(piece));
         out.write_all(&[heading.as_bytes(), piece, b"\n"].concat())
@@ -50,7 +58,8 @@ pub(super) fn send(out: &mut dyn Write, tag: &str, message: &impl Serialize, att
             }
         }
     }
-    out.write_all(format!("{tag}{}\n", serde_json::to_string(message)?).as_bytes())?;
+    let number = number.map(|number| format!("#{number} ")).unwrap_or_default();
+    out.write_all(format!("{tag}{number}{}\n", serde_json::to_string(message)?).as_bytes())?;
     out.flush()
 }
 
@@ -83,7 +92,8 @@ impl<R: BufRead> Frames<R> {
             Some(heading) => Frame::Piece(self.read_piece(&String::from_utf8_lossy(heading))?),
             None => {
                 self.attached = 0;
-                Frame::Message(text.to_vec())
+                let (number, json) = split_number(text).map_or((None, text), |(number, json)| (Some(number), json));
+                Frame::Message { number, json: json.to_vec() }
             }
         }))
     }
@@ -93,7 +103,8 @@ impl<R: BufRead> Frames<R> {
             .trim_end()
             .split_once(' ')
             .and_then(|(length, checksum)| length.parse::<usize>().ok().zip(u64::from_str_radix(checksum, 16).ok()));
-        let (length, checksum) = parsed.ok_or("a piece of data has no length and checksum")?;
+        let (length, checksum) =
+            parsed.filter(|&(length, _)| length > 0).ok_or("a piece of data has no length and checksum")?;
         if length > PIECE_BYTES {
             return Err(format!("a piece of data has {length} bytes, past the limit of {} KiB", PIECE_BYTES >> 10));
         }
@@ -110,6 +121,11 @@ impl<R: BufRead> Frames<R> {
     }
 }
 
+fn split_number(line: &[u8]) -> Option<(u64, &[u8])> {
+    let (number, rest) = str::from_utf8(line).ok()?.strip_prefix('#')?.split_once(' ')?;
+    Some((number.parse().ok()?, rest.as_bytes()))
+}
+
 impl<R: BufRead> Iterator for Frames<R> {
     type Item = Result<Frame, String>;
 
@@ -124,7 +140,7 @@ mod tests {
 
     fn sent(bytes: &[u8]) -> Vec<u8> {
         let (mut stream, tensor) = (Vec::new(), Tensor::from_vec([bytes.len()], bytes.to_vec()));
-        send(&mut stream, TAG, &7, &Attachment::Tensors(vec![tensor])).unwrap();
+        send(&mut stream, TAG, Some(3), &7, &Attachment::Tensors(vec![tensor])).unwrap();
         stream
     }
 
@@ -141,7 +157,7 @@ mod tests {
             Frame::Noise(b"Welcome to rtvm-worker 3\n".to_vec()),
             Frame::Piece(first.to_vec()),
             Frame::Piece(rest.to_vec()),
-            Frame::Message(b"7\n".to_vec()),
+            Frame::Message { number: Some(3), json: b"7\n".to_vec() },
         ];
         assert!(read(&stream[..]).unwrap() == expected);
     }
@@ -155,6 +171,7 @@ mod tests {
             (whole[..whole.find("two").unwrap()].to_owned(), "ends within"),
             (whole.replace("piece 7", "piece 99999999999"), "limit of 256 KiB"),
             (whole.replace("piece 7", "piece -7"), "no length"),
+            (whole.replace("piece 7", "piece 0"), "no length"),
         ] {
             assert!(read(stream.as_bytes()).unwrap_err().contains(expected), "{expected}");
         }

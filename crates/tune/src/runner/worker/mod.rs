@@ -27,15 +27,15 @@ struct Voice<W> {
 }
 
 impl<W: Write> Voice<W> {
-    fn say(&mut self, reply: &Reply, attachment: &Attachment) -> Result<()> {
-        wire::send(&mut self.output, TAG, reply, attachment)
+    fn say(&mut self, number: Option<u64>, reply: &Reply, attachment: &Attachment) -> Result<()> {
+        wire::send(&mut self.output, TAG, number, reply, attachment)
             .map_err(|error| Error::Worker(format!("cannot reply: {error}")))
     }
 
     fn beat(&mut self) -> Result<()> {
         self.busy_beats = self.busy_beats.map(|beats| beats.saturating_add(1));
         let (busy_beats, frames_received) = (self.busy_beats.unwrap_or(0), self.frames_received);
-        self.say(&Reply::Alive { busy_beats, frames_received }, &Attachment::None)
+        self.say(None, &Reply::Alive { busy_beats, frames_received }, &Attachment::None)
     }
 }
 
@@ -67,8 +67,9 @@ fn answer_all(frames: Receiver<Result<Frame, String>>, voice: &Mutex<Voice<impl 
     let (mut worker, mut spool) = (None, Ok(None));
     for frame in frames {
         lock(voice).frames_received += 1;
-        let line = match frame.map_err(|damage| Error::Worker(format!("its input is refused: {damage}")))? {
-            Frame::Message(line) | Frame::Noise(line) => line,
+        let (number, line) = match frame.map_err(|damage| Error::Worker(format!("its input is refused: {damage}")))? {
+            Frame::Message { number, json } => (number, json),
+            Frame::Noise(line) => (None, line),
             Frame::Piece(bytes) => {
                 spool = spool.and_then(|file| append(file, &bytes).map(Some));
                 continue;
@@ -79,7 +80,7 @@ fn answer_all(frames: Receiver<Result<Frame, String>>, voice: &Mutex<Voice<impl 
             .unwrap_or_else(|error| (Reply::Error(error.to_string()), Attachment::None));
         let mut voice = lock(voice);
         voice.busy_beats = None;
-        voice.say(&reply, &attachment)?;
+        voice.say(number, &reply, &attachment)?;
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ use rtvm_runtime::{Bench, Hardware, Model, Module, TaskBench};
 
 use super::variant::Variant;
 use super::{Answer, machine};
-use crate::runner::protocol::{Edition, Greeting, Hello, Reply, Request, Tensors};
+use crate::runner::protocol::{Edition, Greeting, Hello, Reply, Request, SECONDS, Tensors};
 use crate::runner::wire::Attachment;
 
 /// Benches are kept, with their references, while their tasks' tensors add up to no more than this.
@@ -21,7 +21,7 @@ const MOST_RUNS: usize = 100_000;
 const MOST_VARIANTS: usize = 16;
 const SEED: u64 = 1;
 /// A clock too coarse for a step still must not report that it took no time.
-const SHORTEST: f64 = 1e-9;
+const SHORTEST: f64 = SECONDS.start;
 
 pub(super) struct Worker {
     hardware: Hardware,
