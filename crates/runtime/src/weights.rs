@@ -84,7 +84,7 @@ impl Weights {
                 Device::Cpu => (packed.as_ptr().expose_provenance(), Arc::new(packed)),
                 Device::Cuda | Device::Wgpu => {
                     let sizes: Vec<_> = missing.iter().map(|wanted| wanted.room()).collect();
-                    gpu::upload(hardware, &packed, &sizes, gpu_arena)?
+                    gpu::open(hardware)?.upload(&packed, &sizes, gpu_arena)?
                 }
             };
             for (wanted, slot) in missing.into_iter().zip(slots) {

@@ -102,8 +102,10 @@ impl Bench {
         let team = Arc::new(Team::new(hardware.host_threads));
         let rig = match &hardware.target {
             Target::Cpu(cpu) => Box::new(cpu::CpuRig::new(cpu, Arc::clone(&team), weight_bytes.min(COLD * cpu.l3))?),
-            Target::Gpu(_) if hardware.simulated => gpu::rig(hardware, Arc::clone(&team), 0)?,
-            Target::Gpu(target) => gpu::rig(hardware, Arc::clone(&team), weight_bytes.min(COLD * target.l2))?,
+            Target::Gpu(target) => {
+                let footprint = if hardware.simulated { 0 } else { weight_bytes.min(COLD * target.l2) };
+                gpu::open(hardware)?.rig(Arc::clone(&team), footprint)?
+            }
         };
         Ok(Self { hardware: hardware.clone(), rig: Arc::new(Mutex::new(rig)), team })
     }

@@ -1,19 +1,11 @@
 //! From kernel IR to functions on the GPU.
 
-use std::ops::Range;
-use std::sync::Arc;
-
 use rtvm_codegen::ptx;
 use rtvm_kir::Kernel;
 
 use super::cache::Entry;
 use super::driver::{Context, Function, Geometry, Launch};
-use super::session::GpuSession;
-use crate::executable::{DeviceCode, Session};
-use crate::plan::SegmentPlan;
-use crate::team::Team;
-use crate::weights::Weight;
-use crate::{Error, Result, gpu};
+use crate::{Error, Result};
 
 /// The stages of one task under one schedule, each with the number of its arguments.
 pub struct Stages(Vec<(Function, usize)>);
@@ -48,7 +40,7 @@ fn geometry(stage: &Kernel) -> Geometry {
 fn function(context: Context, stage: &Kernel, cache: Cache) -> Result<Function> {
     let device = context.device;
     let text = ptx::module(&[stage], &device.gpu).map_err(|error| Error::Assembly(error.to_string()))?;
-    let load = |binary: &[u8]| context.load(binary, &stage.name, geometry(stage));
+    let load = |binary: &[u8]| context.function(binary, &stage.name, geometry(stage));
     let entry = Entry::of(&text, &device.name, device.gpu.sm, device.driver_version).filter(|_| cache == Cache::Use);
     if let Some(Ok(function)) = entry.as_ref().and_then(Entry::read).map(|binary| load(&binary)) {
         return Ok(function);
@@ -56,27 +48,4 @@ fn function(context: Context, stage: &Kernel, cache: Cache) -> Result<Function> 
     let binary = context.assemble(&text)?;
     entry.inspect(|entry| entry.write(&binary));
     load(&binary)
-}
-
-/// The stages of each of a plan's kernels; none for those on the CPU.
-struct Loaded {
-    context: Context,
-    kernels: Arc<[Stages]>,
-}
-
-pub fn load(plan: &SegmentPlan, team: &Team) -> Result<Box<dyn DeviceCode>> {
-    let context = Context::get()?;
-    let kernels = gpu::load_kernels(plan, team, |stages| Stages::load(context, stages, Cache::Use))?;
-    Ok(Box::new(Loaded { context, kernels }))
-}
-
-impl DeviceCode for Loaded {
-    fn session(
-        &self,
-        plan: &SegmentPlan,
-        partitions: &[Range<usize>],
-        weights: &[Arc<Weight>],
-    ) -> Result<Box<dyn Session>> {
-        Ok(Box::new(GpuSession::new(self.context, Arc::clone(&self.kernels), plan, partitions, weights)?))
-    }
 }

@@ -1,6 +1,5 @@
 //! What the rig for candidates needs of CUDA.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use rtvm_kir::Kernel;
@@ -8,21 +7,19 @@ use rtvm_kir::Kernel;
 use super::code::{Cache, Stages};
 use super::driver::{Context, Event, Graph, Memory, Stream};
 use crate::Result;
-use crate::bench::Rig;
 use crate::gpu::PIECE_BYTES;
-use crate::gpu::rig::{Driver, GpuRig};
-use crate::team::Team;
+use crate::gpu::rig::Driver;
 
-struct Cuda {
+pub struct Cuda {
     stream: Stream,
     context: Context,
     events: [Event; 2],
 }
 
-pub fn rig(team: Arc<Team>, footprint: usize) -> Result<Box<dyn Rig>> {
-    let context = Context::get()?;
-    let driver = Cuda { stream: context.stream(PIECE_BYTES)?, context, events: [context.event()?, context.event()?] };
-    GpuRig::boxed(driver, team, footprint)
+impl Cuda {
+    pub fn new(context: Context) -> Result<Self> {
+        Ok(Self { stream: context.stream(PIECE_BYTES)?, context, events: [context.event()?, context.event()?] })
+    }
 }
 
 impl Driver for Cuda {

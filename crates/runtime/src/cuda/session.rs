@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use super::code::Stages;
 use super::driver::{Context, Event, Graph, Launch, Memory, Stream};
-use crate::executable::{Frame, Session, Times};
+use crate::executable::Frame;
 use crate::gpu::partition::{Call, PROFILE_REPEATS, Partition, Transfer, staged_bytes};
+use crate::gpu::{Session, Times};
 use crate::plan::{Place, SegmentPlan, Slot};
 use crate::weights::Weight;
-use crate::{Device, Location, Result};
+use crate::{Device, DeviceTimes, Location, Result};
 
 pub struct GpuSession {
     // The stream goes first, since dropping it waits for the work that uses the rest.
@@ -77,11 +78,9 @@ impl GpuSession {
         mark(stream, 3)?;
         let enqueue = start.elapsed();
         stream.finish()?;
-        if let Some(times) = &mut times.device {
-            times.enqueue += enqueue;
-            times.upload += events[1].since(&events[0])?;
-            times.compute += events[2].since(&events[1])?;
-            times.download += events[3].since(&events[2])?;
+        if let Some(total) = &mut times.device {
+            let [upload, compute, download] = [0, 1, 2].map(|event| events[event + 1].since(&events[event]));
+            **total += DeviceTimes { enqueue, upload: upload?, compute: compute?, download: download? };
         }
         Ok(())
     }
@@ -115,6 +114,16 @@ impl Transfer<u64> {
     fn download(&self, stream: &mut Stream) -> Result<()> {
         stream.download(self.staged.start, self.address, self.staged.len())
     }
+
+    /// In a direct plan, the number of the input or output that it is for, and which bytes of that.
+    fn port(&self, plan: &SegmentPlan) -> (usize, Range<usize>) {
+        let mut slots = plan.memory.slots[plan.steps[self.step].slots.clone()].iter();
+        let port = slots.find_map(|slot| match slot.place {
+            Place::Input(port) | Place::Output(port) => Some((port, slot.offset..slot.offset + slot.bytes)),
+            _ => None,
+        });
+        port.expect("each transfer of a direct plan is for a port")
+    }
 }
 
 impl Session for GpuSession {
@@ -132,30 +141,25 @@ impl Session for GpuSession {
 
     fn run_direct(&mut self, plan: &SegmentPlan, inputs: &[Location], outputs: &mut [Option<Location>]) -> Result<()> {
         let (stream, partition) = (&mut self.stream, &self.partitions[0]);
-        // The number of the input or output that a transfer is for, and the bytes of it.
-        let port = |transfer: &Transfer<u64>| {
-            let mut slots = plan.memory.slots[plan.steps[transfer.step].slots.clone()].iter();
-            let port = slots.find_map(|slot| match slot.place {
-                Place::Input(port) | Place::Output(port) => Some((port, slot.offset..slot.offset + slot.bytes)),
-                _ => None,
-            });
-            port.expect("each transfer of a direct plan is for a port")
-        };
+        let uploads = || partition.uploads.iter().map(|upload| (upload, upload.port(plan)));
+        let results = || partition.results().iter().map(|download| (download, download.port(plan)));
+
         let staging = stream.staging()?;
-        for (upload, (input, bytes)) in partition.uploads.iter().map(|upload| (upload, port(upload))) {
+        for (upload, (input, bytes)) in uploads() {
             if let Location::Host(tensor) = &inputs[input] {
                 staging[upload.staged.clone()].copy_from_slice(&tensor.bytes()[bytes]);
             }
         }
+
+        // Another library may still be computing an input, or reading where an output is to go.
         Context::get()?.wait_for_others()?;
-        for (upload, (input, bytes)) in partition.uploads.iter().map(|upload| (upload, port(upload))) {
+        for (upload, (input, bytes)) in uploads() {
             match inputs[input] {
                 Location::Host(_) => upload.upload(stream)?,
                 Location::Gpu(address) => stream.copy(upload.address, (address + bytes.start) as u64, bytes.len())?,
             }
         }
         self.graphs[0].iter_mut().try_for_each(|graph| stream.replay(graph))?;
-        let results = || partition.results().iter().map(|download| (download, port(download)));
         for (download, (output, bytes)) in results() {
             match outputs[output] {
                 None => {}
@@ -165,6 +169,7 @@ impl Session for GpuSession {
         }
         partition.fault_words().into_iter().try_for_each(|words| words.download(stream))?;
         stream.finish()?;
+
         let staging = stream.staging()?;
         partition.check_faults(plan, staging)?;
         for (download, (output, bytes)) in results() {

@@ -34,7 +34,7 @@ fn a_graph_replays_and_a_fault_is_an_error() {
         let context = Context::get().unwrap();
         assert!(matches!(context.assemble("nonsense"), Err(Error::Assembly(log)) if log.contains("INVALID_PTX")));
         let geometry = Geometry { blocks: 1, threads: 32, shared_bytes: 64 << 10, dependent_launch: false };
-        let function = context.load(&context.assemble(INCREMENT).unwrap(), "increment", geometry).unwrap();
+        let function = context.function(&context.assemble(INCREMENT).unwrap(), "increment", geometry).unwrap();
 
         let (memory, mut stream) = (context.allocate(128, 0).unwrap(), context.stream(48).unwrap());
         let mut words: Vec<u32> = (0..32).collect();

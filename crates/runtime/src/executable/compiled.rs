@@ -11,40 +11,15 @@ use rtvm_passes::{Step, TensorKind, Work};
 use super::frame::{Arenas, Frame, Frames, Series};
 use super::stretches::{self, Action, CpuStretch, Stretch};
 use crate::flow::Record;
-use crate::memory::{self, Code};
+use crate::gpu::{Session, StartSession, Times};
+use crate::memory::Code;
 use crate::plan::{FAULT_BYTES, SegmentPlan};
 use crate::team::{Item, Team};
 use crate::weights::{Weight, Weights};
-use crate::{Device, DeviceTimes, Error, Hardware, Location, Port, Result, gpu, lock, shapes};
+use crate::{Device, Error, Hardware, Port, Result, gpu, lock, shapes};
 
 /// The rounds of a series that share one wake-up of the threads.
 pub const ROUNDS_TOGETHER: usize = 256;
-
-/// A plan's kernels, loaded on a GPU.
-pub trait DeviceCode: Send + Sync {
-    /// `partitions` are ranges of steps: uploads, then kernels, then downloads.
-    fn session(
-        &self,
-        plan: &SegmentPlan,
-        partitions: &[Range<usize>],
-        weights: &[Arc<Weight>],
-    ) -> Result<Box<dyn Session>>;
-}
-
-/// What one run at a time needs on a GPU. It is not used again after an error.
-pub trait Session: Send {
-    /// Runs the partition of this number, and adds to what `times` asks for.
-    fn run(&mut self, partition: usize, frame: &Frame, times: &mut Times) -> Result<()>;
-
-    /// Runs the only partition of a plan that is [`Direct`](super::Direct).
-    fn run_direct(&mut self, plan: &SegmentPlan, inputs: &[Location], outputs: &mut [Option<Location>]) -> Result<()>;
-}
-
-/// The times that a run is to take.
-pub struct Times<'a> {
-    pub device: Option<&'a mut DeviceTimes>,
-    pub steps: Option<&'a mut [Duration]>,
-}
 
 /// Any number of threads may run it at once.
 pub struct Compiled {
@@ -55,7 +30,7 @@ pub struct Compiled {
     arenas: Arc<Arenas>,
     stretches: Vec<Stretch>,
     code: Code,
-    device_code: Option<Box<dyn DeviceCode>>,
+    start_session: Option<StartSession>,
     weights: Vec<Arc<Weight>>,
 }
 
@@ -67,14 +42,14 @@ impl Compiled {
         arenas: Arc<Arenas>,
         weights: &Weights,
     ) -> Result<Self> {
-        memory::require(plan.outputs.iter().map(Port::bytes).fold(0, usize::saturating_add))?;
+        Port::require_memory(&plan.outputs)?;
         let stretches = stretches::of(&plan)?;
         let on_gpu = stretches.iter().any(|stretch| matches!(stretch, Stretch::Gpu(_)));
         Ok(Self {
             sessions: Mutex::default(),
             stretches,
             code: Code::new(&plan.kernels.iter().flat_map(|kernel| &kernel.code).collect::<Vec<_>>())?,
-            device_code: on_gpu.then(|| gpu::load(hardware, &plan, &team)).transpose()?,
+            start_session: on_gpu.then(|| gpu::open(hardware)?.load(&plan, &team)).transpose()?,
             weights: weights.get(&plan.memory.weights, hardware, plan.memory.gpu_arena, &team)?,
             plan,
             team,
@@ -106,17 +81,16 @@ impl Compiled {
         let mut done = 0;
         while done < series.rounds {
             let rounds = done..series.rounds.min(done + ROUNDS_TOGETHER);
-            done = self.execute(
-                &arena.frames(&self.plan, &self.weights, &mut series, rounds.clone()),
-                &mut session,
-                &mut times,
-            )?;
+            let frames = arena.frames(&self.plan, &self.weights, &mut series, rounds.clone());
+            done = self.execute(&frames, &mut session, &mut times)?;
             if done < rounds.end {
                 break;
             }
         }
         self.arenas.give_back(arena);
-        session.into_iter().for_each(|session| lock(&self.sessions).push(session));
+        if let Some(session) = session {
+            lock(&self.sessions).push(session);
+        }
         record.visit(self.plan.unit, &self.plan.bindings, done, &steps)?;
         Ok(done)
     }
@@ -146,14 +120,14 @@ impl Compiled {
     }
 
     fn session(&self) -> Result<Option<Box<dyn Session>>> {
-        let Some(code) = &self.device_code else { return Ok(None) };
+        let Some(start) = &self.start_session else { return Ok(None) };
         let partition = |stretch: &Stretch| match stretch {
             Stretch::Gpu(steps) => Some(steps.clone()),
             Stretch::Cpu(_) => None,
         };
         let partitions = || self.stretches.iter().filter_map(partition).collect::<Vec<_>>();
         let idle = lock(&self.sessions).pop();
-        idle.map_or_else(|| code.session(&self.plan, &partitions(), &self.weights), Ok).map(Some)
+        idle.map_or_else(|| start(&self.plan, &partitions(), &self.weights), Ok).map(Some)
     }
 
     /// Gives the number of the first round that did not run.

@@ -5,12 +5,13 @@ mod direct;
 mod frame;
 mod stretches;
 
+use std::ops::AddAssign;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rtvm_ir::Tensor;
 
-pub(crate) use self::compiled::{Compiled, DeviceCode, ROUNDS_TOGETHER, Session, Times};
+pub(crate) use self::compiled::{Compiled, ROUNDS_TOGETHER};
 pub use self::direct::{Direct, Location};
 pub(crate) use self::frame::{Arenas, Frame, Series};
 use crate::engine::Engine;
@@ -25,6 +26,15 @@ pub struct DeviceTimes {
     pub upload: Duration,
     pub compute: Duration,
     pub download: Duration,
+}
+
+impl AddAssign for DeviceTimes {
+    fn add_assign(&mut self, more: Self) {
+        self.enqueue += more.enqueue;
+        self.upload += more.upload;
+        self.compute += more.compute;
+        self.download += more.download;
+    }
 }
 
 /// Any number of threads may run it at once.

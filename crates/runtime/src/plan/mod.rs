@@ -190,6 +190,11 @@ impl Port {
         self.shape.iter().fold(self.dtype.size(), |bytes, &extent| bytes.saturating_mul(extent))
     }
 
+    /// Fails, where [`Port::zeros`] would abort, if no memory holds these together.
+    pub(crate) fn require_memory(ports: &[Self]) -> crate::Result<()> {
+        crate::memory::require(ports.iter().map(Self::bytes).fold(0, usize::saturating_add))
+    }
+
     pub(crate) fn zeros(&self) -> Tensor {
         Tensor::zeros(self.dtype, self.shape.clone())
     }

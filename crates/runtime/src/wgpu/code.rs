@@ -1,8 +1,7 @@
 //! From kernel IR to pipelines, and from their arguments to commands.
 
 use std::num::NonZeroU64;
-use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use rtvm_codegen::wgsl::{self, Binding, Interface, Place, Source};
 use rtvm_kir::Kernel;
@@ -10,13 +9,8 @@ use wgpu::{BindGroupLayout, ComputePipeline};
 
 use super::context::Context;
 use super::memory::{Address, Memory};
-use super::session::GpuSession;
 use super::stream::Command;
-use crate::executable::{DeviceCode, Session};
-use crate::plan::SegmentPlan;
-use crate::team::Team;
-use crate::weights::Weight;
-use crate::{Error, Result, gpu, lock};
+use crate::{Error, Result, lock};
 
 /// The stages of one task under one schedule.
 pub struct Stages {
@@ -127,25 +121,4 @@ fn compile(device: &wgpu::Device, name: &str, text: &str, interface: &Interface)
         cache: None,
     });
     Shader { layout, pipeline }
-}
-
-struct Loaded {
-    context: &'static Context,
-    kernels: Arc<[Stages]>,
-}
-
-pub fn load(adapter: usize, plan: &SegmentPlan, team: &Team) -> Result<Box<dyn DeviceCode>> {
-    let context = Context::get(adapter)?;
-    Ok(Box::new(Loaded { context, kernels: gpu::load_kernels(plan, team, |stages| Stages::load(context, stages))? }))
-}
-
-impl DeviceCode for Loaded {
-    fn session(
-        &self,
-        plan: &SegmentPlan,
-        partitions: &[Range<usize>],
-        weights: &[Arc<Weight>],
-    ) -> Result<Box<dyn Session>> {
-        Ok(Box::new(GpuSession::new(self.context, &self.kernels, plan, partitions, weights)?))
-    }
 }

@@ -1,24 +1,16 @@
 //! What the rig for candidates needs of wgpu.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use rtvm_kir::Kernel;
 use wgpu::MapMode;
 
 use super::code::Stages;
-use super::context::Context;
 use super::memory::{Address, Memory};
 use super::stream::{Command, Stream};
 use crate::Result;
-use crate::bench::Rig;
 use crate::gpu::PIECE_BYTES;
-use crate::gpu::rig::{Driver, GpuRig};
-use crate::team::Team;
-
-pub fn rig(adapter: usize, team: Arc<Team>, footprint: usize) -> Result<Box<dyn Rig>> {
-    GpuRig::boxed(Stream::new(Context::get(adapter)?)?, team, footprint)
-}
+use crate::gpu::rig::Driver;
 
 impl Driver for Stream {
     type Memory = Memory;

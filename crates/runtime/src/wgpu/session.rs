@@ -10,11 +10,12 @@ use super::code::Stages;
 use super::context::Context;
 use super::memory::{Address, Arena, Memory};
 use super::stream::{Command, Stream};
-use crate::executable::{Frame, Session, Times};
+use crate::executable::Frame;
 use crate::gpu::partition::{PROFILE_REPEATS, Partition, Transfer, staged_bytes};
+use crate::gpu::{Session, Times};
 use crate::plan::{Place, SegmentPlan, Slot};
 use crate::weights::Weight;
-use crate::{Device, Error, Location, Result};
+use crate::{Device, Result};
 
 pub struct GpuSession {
     stream: Stream,
@@ -58,36 +59,44 @@ impl GpuSession {
         let inbound = staging(|partition| &partition.downloads, MapMode::Read)?;
         context.finish(&[(&outbound, MapMode::Write)])?;
 
-        let program = |partition: Partition<Address>| {
-            let (mut commands, mut steps) = (Vec::new(), Vec::new());
-            let mut add = |step: usize, own: Vec<Command>| {
-                steps.push((step, commands.len()..commands.len() + own.len()));
-                commands.extend(own);
-            };
-            for Transfer { step, staged, address } in &partition.uploads {
-                add(
-                    *step,
-                    vec![Command::Copy { from: outbound.at(staged.start), to: address.clone(), bytes: staged.len() }],
-                );
-            }
-            for call in &partition.calls {
-                let commands = kernels[call.kernel].commands(&call.arguments);
-                add(call.step, commands.map_err(|error| plan.blame(call.step, error))?);
-            }
-            for Transfer { step, staged, address } in &partition.downloads {
-                add(
-                    *step,
-                    vec![Command::Copy { from: address.clone(), to: inbound.at(staged.start), bytes: staged.len() }],
-                );
-            }
-            Ok(Program { partition, commands, steps })
-        };
+        let program = |partition| Program::new(partition, plan, kernels, &outbound, &inbound);
         let programs = partitions.into_iter().map(program).collect::<Result<_>>()?;
         Ok(Self { stream: Stream::new(context)?, programs, outbound, inbound })
     }
 }
 
 impl Program {
+    fn new(
+        partition: Partition<Address>,
+        plan: &SegmentPlan,
+        kernels: &[Stages],
+        outbound: &Memory,
+        inbound: &Memory,
+    ) -> Result<Self> {
+        let (mut commands, mut steps) = (Vec::new(), Vec::new());
+        let mut add = |step: usize, own: Vec<Command>| {
+            steps.push((step, commands.len()..commands.len() + own.len()));
+            commands.extend(own);
+        };
+        for Transfer { step, staged, address } in &partition.uploads {
+            add(
+                *step,
+                vec![Command::Copy { from: outbound.at(staged.start), to: address.clone(), bytes: staged.len() }],
+            );
+        }
+        for call in &partition.calls {
+            let commands = kernels[call.kernel].commands(&call.arguments);
+            add(call.step, commands.map_err(|error| plan.blame(call.step, error))?);
+        }
+        for Transfer { step, staged, address } in &partition.downloads {
+            add(
+                *step,
+                vec![Command::Copy { from: address.clone(), to: inbound.at(staged.start), bytes: staged.len() }],
+            );
+        }
+        Ok(Self { partition, commands, steps })
+    }
+
     /// Does the partition a step at a time. No step writes to its inputs, so repeating one changes nothing.
     fn profile(&self, stream: &mut Stream, times: &mut [Duration]) -> Result<()> {
         let repeats = if stream.context.gpu.is_software() { 1 } else { PROFILE_REPEATS };
@@ -113,19 +122,9 @@ impl Session for GpuSession {
         let mapped = [(&*outbound, MapMode::Write), (&*inbound, MapMode::Read)];
         match (&mut times.steps, &mut times.device) {
             (Some(times), _) => program.profile(stream, times).and_then(|()| context.finish(&mapped))?,
-            (None, Some(total)) => {
-                let spent = stream.time(&program.commands, &mapped)?;
-                total.enqueue += spent.enqueue;
-                total.upload += spent.upload;
-                total.compute += spent.compute;
-                total.download += spent.download;
-            }
+            (None, Some(total)) => **total += stream.time(&program.commands, &mapped)?,
             (None, None) => stream.run(&program.commands, &mapped)?,
         }
         inbound.read_mapped(context, |staging| program.partition.deliver(frame, staging))?
-    }
-
-    fn run_direct(&mut self, _: &SegmentPlan, _: &[Location], _: &mut [Option<Location>]) -> Result<()> {
-        Err(Error::Invalid("under wgpu, inputs and outputs are in the host's memory".into()))
     }
 }

@@ -8,7 +8,11 @@ use super::context::Context;
 use super::memory::{Address, Memory};
 use crate::{DeviceTimes, Result};
 
-/// Before the first copy, before the first dispatch, after the last, and after the last copy.
+/// The places of the timestamps.
+const BEFORE_COPIES: u32 = 0;
+const BEFORE_DISPATCHES: u32 = 1;
+const AFTER_DISPATCHES: u32 = 2;
+const AFTER_COPIES: u32 = 3;
 const STAMPS: u32 = 4;
 const STAMP_BYTES: usize = STAMPS as usize * size_of::<u64>();
 
@@ -99,12 +103,12 @@ impl Stream {
         self.context.guarded(None, || {
             let mut encoder = device.create_command_encoder(&Default::default());
             let of_copies = clock.filter(|clock| clock.times_copies);
-            of_copies.inspect(|clock| encoder.write_timestamp(&clock.queries, 0));
+            of_copies.inspect(|clock| encoder.write_timestamp(&clock.queries, BEFORE_COPIES));
             encode(&mut encoder, commands, clock.map(|clock| &clock.queries));
-            of_copies.inspect(|clock| encoder.write_timestamp(&clock.queries, 3));
+            of_copies.inspect(|clock| encoder.write_timestamp(&clock.queries, AFTER_COPIES));
             if let Some(Clock { queries, resolved, readable, times_copies }) = clock {
                 // A query that was not written may never be resolved.
-                let written = if *times_copies { 0..STAMPS } else { 1..3 };
+                let written = if *times_copies { 0..STAMPS } else { BEFORE_DISPATCHES..AFTER_COPIES };
                 let (skipped, bytes) = (written.start as usize * size_of::<u64>(), written.len() * size_of::<u64>());
                 encoder.resolve_query_set(queries, written, &resolved.buffers()[0], 0);
                 copy(&mut encoder, &resolved.at(0), &readable.at(skipped), bytes);
@@ -124,7 +128,8 @@ fn encode(encoder: &mut CommandEncoder, commands: &[Command], queries: Option<&Q
             copy(encoder, from, to, *bytes);
             continue;
         }
-        let (begins, ends) = ((first == Some(at)).then_some(1), (last == Some(at)).then_some(2));
+        let begins = (first == Some(at)).then_some(BEFORE_DISPATCHES);
+        let ends = (last == Some(at)).then_some(AFTER_DISPATCHES);
         let timestamp_writes =
             queries.filter(|_| begins.or(ends).is_some()).map(|query_set| wgpu::ComputePassTimestampWrites {
                 query_set,
@@ -146,9 +151,10 @@ fn copy(encoder: &mut CommandEncoder, from: &Address, to: &Address, bytes: usize
     let skew = from.offset % 4;
     let (bytes, mut done) = ((skew + bytes).next_multiple_of(4), 0);
     while done < bytes {
-        let [from, to] = [from, to].map(|end| end.memory.locate(end.offset - skew + done));
-        let part = (bytes - done).min(from.2).min(to.2);
-        encoder.copy_buffer_to_buffer(from.0, from.1, to.0, to.1, part as u64);
+        let (source, source_offset, source_room) = from.memory.locate(from.offset - skew + done);
+        let (target, target_offset, target_room) = to.memory.locate(to.offset - skew + done);
+        let part = (bytes - done).min(source_room).min(target_room);
+        encoder.copy_buffer_to_buffer(source, source_offset, target, target_offset, part as u64);
         done += part;
     }
 }
