@@ -16,7 +16,8 @@ use crate::{Device, Hardware, Metadata, Notice, Options, Result, Schedules, Shap
 
 /// A segment keeps plans for about this many nodes in all, within the bounds below.
 const PLANNED_NODES: usize = 8192;
-const CPU_PLANS: [usize; 2] = [16, 128];
+const FEWEST_CPU_PLANS: usize = 16;
+const MOST_CPU_PLANS: usize = 128;
 /// On a GPU each plan holds an arena of its own.
 const GPU_PLANS: usize = 8;
 
@@ -123,8 +124,7 @@ impl Engine {
 
     /// Inputs and outputs are in the graph's order.
     pub fn run(&self, inputs: &[Tensor], record: &mut Record) -> Result<Vec<Tensor>> {
-        let names = self.graph().inputs.iter().map(|&input| &self.graph().value(input).name);
-        names.zip(inputs).try_for_each(|(name, tensor)| self.options.check_range(name, tensor.shape()))?;
+        self.options.check_ranges(self.graph(), inputs.iter().map(Tensor::shape))?;
         self.core.backend.hardware.require_present()?;
         self.core.flow.run(self, inputs, record)
     }
@@ -155,20 +155,21 @@ impl Engine {
         let inherits = tuned.as_ref() != Some(&bindings);
         let has_schedules = self.decisions.is_some() || !self.sources.is_empty();
         let is_asked_for = !self.options.shapes.is_empty();
+        // A segment's first plan inherits from the tuned shapes, though no run may have met those yet.
         if planning.founded.insert(unit)
             && let Some(tuned) = tuned.filter(|_| inherits && (has_schedules || is_asked_for))
         {
             // Shapes that the graph cannot have are an error when they are planned, and none of this run's.
-            planner.found((unit, &segment.graph), &tuned, is_asked_for, &mut planning.experience).ok();
+            planner.found(unit, &segment.graph, &tuned, is_asked_for, &mut planning.experience).ok();
         }
         let mut notices = Vec::new();
-        let plan = planner.plan((unit, &segment.graph), bindings, inherits, &mut planning.experience, &mut notices)?;
+        let plan = planner.plan(unit, &segment.graph, bindings, inherits, &mut planning.experience, &mut notices)?;
         notices.into_iter().chain(self.unused_decisions(&plan)).for_each(|notice| self.notice(notice));
         planning.plans_made += 1;
 
         let planned = Arc::new(Planned { plan: Arc::new(plan), compiled: Mutex::default(), facts: OnceLock::new() });
         let capacity = match self.core.backend.hardware.device() {
-            Device::Cpu => (PLANNED_NODES / segment.graph.nodes.len().max(1)).clamp(CPU_PLANS[0], CPU_PLANS[1]),
+            Device::Cpu => (PLANNED_NODES / segment.graph.nodes.len().max(1)).clamp(FEWEST_CPU_PLANS, MOST_CPU_PLANS),
             Device::Cuda | Device::Wgpu => GPU_PLANS,
         };
         let mut cache = lock(&self.caches[unit]);

@@ -95,8 +95,17 @@ impl Options {
         Ok(bindings)
     }
 
+    /// The shapes are in the order of the graph's inputs.
+    pub(crate) fn check_ranges<'a>(&self, graph: &Graph, shapes: impl Iterator<Item = &'a [usize]>) -> Result<()> {
+        graph
+            .inputs
+            .iter()
+            .zip(shapes)
+            .try_for_each(|(&input, shape)| self.check_range(&graph.value(input).name, shape))
+    }
+
     /// A shape of the wrong rank passes, and is refused for that elsewhere.
-    pub(crate) fn check_range(&self, name: &str, shape: &[usize]) -> Result<()> {
+    fn check_range(&self, name: &str, shape: &[usize]) -> Result<()> {
         let [least, most] = [&self.min_shapes, &self.max_shapes].map(|bound| bound.get(name));
         let crosses = |bound: Option<&Vec<usize>>, beyond: fn(&usize, &usize) -> bool| {
             bound.is_some_and(|bound| bound.len() == shape.len() && shape.iter().zip(bound).any(|(a, b)| beyond(a, b)))

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use itertools::Itertools;
 
 /// Fewer rounds than this decide nothing.
-const FEWEST_ROUNDS: usize = 2;
+pub(crate) const FEWEST_ROUNDS: usize = 2;
 /// How far two timings of the same thing commonly differ. To unseat a favourite, an entrant must gain this much, over
 /// the root of the number of rounds.
 const NOISE: f64 = 0.07;

@@ -6,7 +6,7 @@ use rtvm_kernels::Schedule;
 use rtvm_runtime::Model;
 
 use crate::clock::Stop;
-use crate::contest::Contest;
+use crate::contest::{Contest, FEWEST_ROUNDS};
 use crate::error::Result;
 use crate::lane::Lane;
 use crate::report::{Event, ModelTimes, Stage};
@@ -22,6 +22,8 @@ const FINALIST_ROUNDS: usize = 3;
 /// Entrants inside the model, the default among them. Each is a compiled copy of the model.
 const VARIANTS: usize = 4;
 const PROFILE_ROUNDS: usize = 31;
+/// With time for fewer rounds than this, the stages inside the model are left out.
+const FEWEST_PROFILE_ROUNDS: usize = 3;
 const RUN_ROUNDS: usize = 21;
 /// Fewer rounds of whole runs are too little to report, or to throw a tuning's winners away for.
 const FEWEST_RUN_ROUNDS: usize = 5;
@@ -106,7 +108,8 @@ impl<'a> Finals<'a> {
             session.notice("the finalists are not timed inside the model: there is no memory for its copies".into());
         }
         let for_model = session.clock.remaining() * (1.0 - FINALISTS_SHARE);
-        let model_fits = most_variants >= 2 && self.model_seconds(&session.state(), 3, FEWEST_RUN_ROUNDS) < for_model;
+        let model_fits = most_variants >= 2
+            && self.model_seconds(&session.state(), FEWEST_PROFILE_ROUNDS, FEWEST_RUN_ROUNDS) < for_model;
         let reserve = self.model_seconds(&session.state(), PROFILE_ROUNDS, RUN_ROUNDS).min(for_model);
         self.time_alone(lane, if model_fits { reserve } else { 0.0 })?;
         if model_fits && self.contests.iter().any(|contest| !contest.entrants().is_empty()) {
@@ -138,7 +141,8 @@ impl<'a> Finals<'a> {
             session.state().workloads.iter().map(|task| task.uses as f64 * task.expected_seconds()).collect_vec();
         let contested = (0..self.contests.len()).filter(|&task| self.contests[task].entrants().len() > 1);
         let tasks = contested.sorted_by(|&a, &b| weights[b].total_cmp(&weights[a])).collect_vec();
-        for (rounds, &task) in [2, FINALIST_ROUNDS - 2].into_iter().cartesian_product(&tasks) {
+        // Every task gets the rounds that a decision needs before any gets more.
+        for (rounds, &task) in [FEWEST_ROUNDS, FINALIST_ROUNDS - FEWEST_ROUNDS].into_iter().cartesian_product(&tasks) {
             for _ in 0..rounds {
                 lane.take_turn(Stage::Finalists)?;
                 if session.clock.remaining() <= reserve {

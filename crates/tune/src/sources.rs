@@ -5,7 +5,8 @@ use rtvm_runtime::{Query, Schedules};
 
 use crate::store::{Key, Shipped, Store};
 
-fn key(query: &Query) -> Key {
+/// That of the records which answer the query.
+pub(crate) fn key(query: &Query) -> Key {
     Key {
         hardware: query.hardware.key.clone(),
         threads: query.hardware.threads,

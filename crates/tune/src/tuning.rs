@@ -7,21 +7,21 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use rtvm_runtime::{Device, Hardware, Kernel, Model};
+use rtvm_runtime::{Device, Hardware, Kernel, Model, Query};
 
 use crate::clock::Clock;
 use crate::cost::CostModel;
 use crate::error::Result;
 use crate::finals::{Finals, Verdict};
 use crate::lane::{self, Lane};
-use crate::lock;
 use crate::report::{End, Event, Report, TaskReport};
 use crate::runner::{Launch, Runners};
 use crate::search::{Search, Strategy};
 use crate::session::{Pace, Session, State, Tally};
 use crate::space::TemplateSpace;
-use crate::store::{Key, Shipped, Store, Subject};
+use crate::store::{Shipped, Store, Subject};
 use crate::workload::{Brief, Workload};
+use crate::{lock, sources};
 
 /// How long a runner may be silent, unless the user says otherwise.
 pub const RUNNER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -175,14 +175,8 @@ fn workloads(
     for (number, kernel) in kernels.iter().enumerate() {
         let task = &kernel.task;
         let space = TemplateSpace::of(kernel, &hardware.target, model.options().workspace)?;
-        let key = Key {
-            hardware: hardware.key.clone(),
-            threads: hardware.threads,
-            emulated: hardware.emulated,
-            template: kernel.template.to_string(),
-            template_version: kernel.version,
-            workload: kernel.key.clone(),
-        };
+        let (template, version) = (kernel.template, kernel.version);
+        let key = sources::key(&Query { hardware, task_key: &kernel.key, template, version });
         let suggested = shipped.best(&key).filter(|_| settings.strategy == Strategy::Guided);
         let suggested = suggested.and_then(|trial| space.point(&trial.schedule));
         let seeds = [space.default.clone()].into_iter().chain(suggested.clone()).collect();
@@ -194,7 +188,7 @@ fn workloads(
         let arithmetic = task.flops() as f64 / hardware.peak_flops(task.precision);
         workloads.push(Workload {
             number,
-            brief: Arc::new(Brief { task: task.clone(), template: kernel.template, template_version: kernel.version }),
+            brief: Arc::new(Brief { task: task.clone(), template, template_version: version }),
             subject: Subject { label: task.label(), flops: task.flops(), key },
             uses: kernel.uses,
             space,

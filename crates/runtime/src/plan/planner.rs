@@ -65,7 +65,8 @@ impl Planner<'_> {
     /// Without `inherits`, no schedule depends on earlier plans. Adds to `notices`.
     pub fn plan(
         &self,
-        (unit, graph): (usize, &Graph),
+        unit: usize,
+        graph: &Graph,
         bindings: Bindings,
         inherits: bool,
         experience: &mut Experience,
@@ -95,7 +96,8 @@ impl Planner<'_> {
     /// count only `with_defaults`.
     pub fn found(
         &self,
-        (unit, graph): (usize, &Graph),
+        unit: usize,
+        graph: &Graph,
         bindings: &Bindings,
         with_defaults: bool,
         experience: &mut Experience,

@@ -1,6 +1,8 @@
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Barrier;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::run::{NAP, wait_until};
 use super::*;
 
 fn every_item_runs_once_and_in_stage_order(team: &Team) {

@@ -8,6 +8,9 @@ const LEARNING_RATE: f32 = 0.2;
 const BINS: usize = 32;
 /// Added to a leaf's weight, so that a leaf with little evidence stays near zero.
 const SHRINKAGE: f32 = 1.0;
+/// A split needs this many rows, and must remove this much squared error.
+const FEWEST_ROWS: usize = 4;
+const LEAST_GAIN: f32 = 1e-5;
 
 pub(super) struct Example<'a> {
     pub features: &'a [f32],
@@ -104,7 +107,7 @@ impl Sum {
 fn grow(columns: &[Column], errors: &mut [(f32, f32)], rows: &mut [usize], depth: usize) -> Tree {
     let mut total = Sum::default();
     rows.iter().for_each(|&row| total.add(errors[row]));
-    let split = (depth > 0 && rows.len() >= 4).then(|| best_split(columns, errors, rows, total)).flatten();
+    let split = (depth > 0 && rows.len() >= FEWEST_ROWS).then(|| best_split(columns, errors, rows, total)).flatten();
     let Some((column, bin)) = split else {
         let value = LEARNING_RATE * total.mean();
         rows.iter().for_each(|&row| errors[row].0 -= value);
@@ -122,7 +125,7 @@ fn best_split<'a>(
     rows: &[usize],
     total: Sum,
 ) -> Option<(&'a Column, usize)> {
-    let (mut best, mut best_gain) = (None, total.gain() + 1e-5);
+    let (mut best, mut best_gain) = (None, total.gain() + LEAST_GAIN);
     for column in columns {
         let mut histogram = [Sum::default(); BINS + 1];
         for &row in rows {

@@ -17,6 +17,9 @@ const GENERATIONS: usize = 5;
 const PARENTS: usize = 48;
 const CHILDREN: usize = 256;
 const CROSSOVER_SHARE: f64 = 0.25;
+/// Of mutations, those that move a knob to a neighbouring value, and those that then stop.
+const STEP_SHARE: f64 = 0.7;
+const SINGLE_SHARE: f64 = 0.6;
 
 /// Valid points with their costs, cheapest first: what a few generations from `founders` have met.
 pub(super) fn ranked(
@@ -66,14 +69,15 @@ pub(super) fn mutate(space: &dyn Space, point: &Point, random: &mut StdRng) -> P
     let mut mutant = point.clone();
     while let Some(&(knob, values)) = free.choose(random) {
         let last = values.len() - 1;
-        let index = match values.iter().position(|&value| value == mutant[knob]).filter(|_| random.random_bool(0.7)) {
-            Some(0) => 1,
-            Some(index) if index == last || random.random() => index - 1,
-            Some(index) => index + 1,
-            None => random.random_range(0..=last),
-        };
+        let index =
+            match values.iter().position(|&value| value == mutant[knob]).filter(|_| random.random_bool(STEP_SHARE)) {
+                Some(0) => 1,
+                Some(index) if index == last || random.random() => index - 1,
+                Some(index) => index + 1,
+                None => random.random_range(0..=last),
+            };
         mutant[knob] = values[index];
-        if random.random_bool(0.6) {
+        if random.random_bool(SINGLE_SHARE) {
             break;
         }
     }

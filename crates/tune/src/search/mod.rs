@@ -21,6 +21,11 @@ const FOUNDERS: usize = 16;
 const SURVIVORS: usize = 64;
 /// Random draws before a space is taken to have no valid point left.
 const DRAWS: usize = 20_000;
+/// Neighbours are mutants of so many of the fastest points, and are sought in so many draws.
+const LEADERS: usize = 3;
+const NEIGHBOUR_DRAWS: usize = 100;
+/// Of the trials that go far afield, those that go to another structure.
+const RIVAL_SHARE: f64 = 0.7;
 /// A smaller improvement than this is noise.
 const REAL_GAIN: f64 = 0.98;
 
@@ -171,7 +176,7 @@ impl Search {
     fn rival(&mut self, structures: &[i64]) -> Option<i64> {
         let leader = self.timed.first()?.1.first()?;
         let rivals = structures.iter().filter(|&structure| structure != leader);
-        rivals.choose(&mut self.random).copied().filter(|_| self.random.random_bool(0.7))
+        rivals.choose(&mut self.random).copied().filter(|_| self.random.random_bool(RIVAL_SHARE))
     }
 
     fn add_best_of(&mut self, structure: i64, model: &CostModel, batch: &mut Batch) -> bool {
@@ -183,9 +188,9 @@ impl Search {
     }
 
     fn add_neighbour(&mut self, batch: &mut Batch) -> bool {
-        let (space, fastest) = (batch.space, &self.timed[..self.timed.len().min(3)]);
+        let (space, fastest) = (batch.space, &self.timed[..self.timed.len().min(LEADERS)]);
         let mutant = |_| Some(evolve::mutate(space, &fastest.choose(&mut self.random)?.1, &mut self.random));
-        batch.add_first((0..100).filter_map(mutant))
+        batch.add_first((0..NEIGHBOUR_DRAWS).filter_map(mutant))
     }
 
     fn add_any(&mut self, batch: &mut Batch) -> bool {

@@ -127,6 +127,7 @@ impl Index {
     }
 }
 
+/// Stores on users' disks hold keys made so. Changing this or [`trial_row`] needs a new version of the store.
 fn prefix(table: u8, key: &Key) -> Vec<u8> {
     let Key { hardware, threads, emulated, template, template_version, workload } = key;
     let marked = if *emulated { " emulated" } else { "" };

@@ -23,13 +23,20 @@ const SEED: u64 = 1;
 /// A clock too coarse for a step still must not report that it took no time.
 const SHORTEST: f64 = SECONDS.start;
 
+struct Cached {
+    key: String,
+    /// Of the task's tensors.
+    bytes: usize,
+    bench: TaskBench,
+}
+
 pub(super) struct Worker {
     hardware: Hardware,
     /// As it was at the start.
     free_bytes: Option<usize>,
     bench: Option<Bench>,
-    /// By task key, with their bytes; the selected one is last.
-    tasks: Vec<(String, usize, TaskBench)>,
+    /// The selected one is last.
+    tasks: Vec<Cached>,
     model: Option<Model>,
     variants: Vec<Variant>,
 }
@@ -113,7 +120,7 @@ impl Worker {
 
     fn select(&mut self, task: &Task, template: &str, template_version: u32) -> Answer<()> {
         let key = task.key();
-        if let Some(index) = self.tasks.iter().position(|(cached, ..)| *cached == key) {
+        if let Some(index) = self.tasks.iter().position(|cached| cached.key == key) {
             self.tasks[index..].rotate_left(1);
             return Ok(());
         }
@@ -131,15 +138,16 @@ impl Worker {
             return Err(format!("its template is {own}, not {template} v{template_version}; use one build").into());
         }
         let room = self.free_bytes.map_or(CACHED_BYTES, |free| CACHED_BYTES.min(free / CACHED_FRACTION));
-        while !self.tasks.is_empty() && bytes + self.tasks.iter().map(|(_, bytes, _)| bytes).sum::<usize>() > room {
+        while !self.tasks.is_empty() && bytes + self.tasks.iter().map(|cached| cached.bytes).sum::<usize>() > room {
             self.tasks.remove(0);
         }
-        self.tasks.push((key, bytes, self.bench.as_ref().ok_or("no device is prepared")?.task(task, SEED)?));
+        let bench = self.bench.as_ref().ok_or("no device is prepared")?.task(task, SEED)?;
+        self.tasks.push(Cached { key, bytes, bench });
         Ok(())
     }
 
     fn selected(&mut self) -> Answer<&mut TaskBench> {
-        Ok(&mut self.tasks.last_mut().ok_or("no task is selected")?.2)
+        Ok(&mut self.tasks.last_mut().ok_or("no task is selected")?.bench)
     }
 
     fn model(&self) -> Answer<&Model> {
