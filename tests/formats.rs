@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
+use rtvm_tune::Store;
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -86,6 +87,7 @@ fn every_versions_store_export_and_results_open_whole() {
         let parse = |line: &str| serde_json::from_str::<Value>(line).unwrap();
         let old: Value = fs::read_to_string(here.path("records.jsonl")).unwrap().lines().map(parse).collect();
         assert_eq!(here.ok("db list --log store").stderr, "");
+        here.ok("db import records.jsonl --log store").shows(&["0 records added"]);
         here.ok("db import records.jsonl --log imported");
         for store in ["store", "imported"] {
             assert!(keeps(&here.records(store).iter().map(|line| parse(line)).collect(), &old), "{store}");
@@ -98,6 +100,29 @@ fn every_versions_store_export_and_results_open_whole() {
 
         here.ok("bench --from bench.json --report again.json --report again.html");
         assert!(keeps(&here.read_json("again.json"), &here.read_json("bench.json")));
+    }
+}
+
+#[test]
+fn every_versions_last_tunings_compile_again() {
+    for here in copies() {
+        let tunings = fs::read_to_string(here.path("tunings.jsonl")).unwrap();
+        for line in tunings.replace("/tmp/v1/", &here.path("").to_string_lossy()).lines() {
+            let tuning = &serde_json::from_str::<Value>(line).unwrap()["tuning"];
+            let store = Store::open_or_create(&here.path("tune.db")).unwrap();
+            store.remember_tuning(serde_json::from_value(tuning.clone()).unwrap()).unwrap();
+            drop(store);
+            here.ok("compile --apply-best -o again.rtvm");
+
+            let module = ModuleParts::of(&fs::read(here.path("again.rtvm")).unwrap());
+            let (manifest, stored) = (serde_json::from_str::<Value>(&module.manifest).unwrap(), &tuning["options"]);
+            let mut options = stored["options"].clone();
+            // Calibration finds these anew.
+            options["passes"].as_object_mut().unwrap().remove("keep_fp32");
+            assert!(keeps(&manifest["options"], &options), "{} is not {options}", manifest["options"]);
+            let runners_key = &stored["elsewhere"]["key"];
+            assert!(runners_key.is_null() || manifest["decisions"]["hardware"] == *runners_key, "{runners_key}");
+        }
     }
 }
 

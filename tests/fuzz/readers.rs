@@ -97,7 +97,7 @@ pub const WORKER: Reader = Reader {
     accepts: |file| {
         let ended = capped(RTVM).arg("worker").stdin(File::open(file).unwrap()).output().unwrap();
         let [replies, said] = [&ended.stdout, &ended.stderr].map(|bytes| String::from_utf8_lossy(bytes));
-        assert!(matches!(ended.status.code(), Some(0 | 1)) && !said.contains("bug"), "{}: {said}", ended.status);
+        assert!(matches!(ended.status.code(), Some(0 | 1)) && !said.contains("has a bug"), "{}: {said}", ended.status);
         ended.status.success() && !replies.contains(r#"{"error":"#)
     },
     ..MODULE

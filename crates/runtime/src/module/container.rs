@@ -40,6 +40,12 @@ pub fn padded(bytes: usize) -> usize {
 }
 
 pub fn write(file: &mut File, manifest: &[u8], graph: &str, weights: &[&[u8]], team: &Team) -> io::Result<()> {
+    if manifest.len().max(graph.len()) as u64 > MOST_TEXT_BYTES {
+        return Err(io::Error::other(format!(
+            "its metadata or graph passes the limit of {} MiB",
+            MOST_TEXT_BYTES >> 20
+        )));
+    }
     let texts = HEADER_BYTES + manifest.len() + graph.len();
     let total = padded(texts) + weights.iter().map(|weight| padded(weight.len())).sum::<usize>();
     let padding = |bytes: usize| &[0; ALIGNMENT][..padded(bytes) - bytes];
@@ -112,4 +118,16 @@ fn checksum(bytes: &[u8], mapping: Option<&MappedFile>, team: &Team) -> u64 {
         hash.to_le_bytes()
     };
     xxh3_64(team.map(bytes.chunks(PIECE).enumerate().collect(), hash).as_flattened())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_module_is_written_that_is_too_large_to_read() {
+        let manifest = vec![0; MOST_TEXT_BYTES as usize + 1];
+        let error = write(&mut tempfile::tempfile().unwrap(), &manifest, "", &[], &Team::new(1)).unwrap_err();
+        assert!(error.to_string().contains("limit of 256 MiB"));
+    }
 }
