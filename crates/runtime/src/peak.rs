@@ -2,14 +2,15 @@
 
 #![allow(unsafe_code)]
 
-use std::sync::OnceLock;
+use std::collections::HashMap;
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 use rtvm_ir::Precision;
-use rtvm_kir::{Cpu, Gpu, Scalar, Target};
+use rtvm_kir::{Cpu, Gpu, Isa, Scalar, Target};
 
-use crate::Hardware;
 use crate::memory::Code;
+use crate::{Hardware, lock};
 
 /// The best of this many, some tens of microseconds each, is at full clock and was not interrupted.
 const PROBES: usize = 200;
@@ -20,10 +21,9 @@ impl Hardware {
     /// Floating-point operations a second. For this machine's CPU it is measured on one core, on the first call, and
     /// multiplied by the threads. Otherwise it follows from the description of the chip.
     pub fn peak_flops(&self, precision: Precision) -> f64 {
-        static MEASURED: OnceLock<Option<f64>> = OnceLock::new();
         match &self.target {
             Target::Cpu(cpu) => {
-                let measured = if self.present && self.compiled { *MEASURED.get_or_init(|| probe(cpu)) } else { None };
+                let measured = if self.present && self.compiled { probed(cpu) } else { None };
                 measured
                     .or(self.measured_core_flops)
                     .unwrap_or((2 * cpu.lanes * cpu.fmas_per_cycle) as f64 * cpu.cycles_per_second)
@@ -40,6 +40,12 @@ impl Hardware {
             Target::Gpu(gpu) => gpu.memory_bytes_per_second,
         }
     }
+}
+
+/// Once for each instruction set, since a machine with AVX-512 can also be held to AVX2.
+fn probed(cpu: &Cpu) -> Option<f64> {
+    static MEASURED: LazyLock<Mutex<HashMap<Isa, Option<f64>>>> = LazyLock::new(Mutex::default);
+    *lock(&MEASURED).entry(cpu.isa).or_insert_with(|| probe(cpu))
 }
 
 fn probe(cpu: &Cpu) -> Option<f64> {
