@@ -13,7 +13,7 @@ use crate::report::{Event, ModelTimes, Stage};
 use crate::runner::Runner;
 use crate::session::{Session, State};
 use crate::space::Point;
-use crate::store::Outcome;
+use crate::store::{Outcome, Record};
 use crate::workload::Workload;
 
 /// Beside the default and the champion: the winner of the last tuning, or else the shipped schedule.
@@ -93,9 +93,9 @@ impl<'a> Finals<'a> {
             break;
         }
         let workloads = &session.state().workloads;
-        session.store.add_all(workloads.iter().zip(self.verdicts(workloads)).filter_map(|(workload, verdict)| {
-            verdict.map(|Verdict { point, seconds, .. }| workload.record(&point, Outcome::Confirmed { seconds }))
-        }))
+        let verdicts = workloads.iter().zip(self.verdicts(workloads));
+        let records = verdicts.filter_map(|(workload, verdict)| Some(confirmation(session, workload, verdict?)));
+        session.store.add_all(records.collect::<Result<Vec<_>>>()?)
     }
 
     fn compete(&mut self, lane: &mut Lane) -> Result<(), Stop> {
@@ -221,6 +221,15 @@ fn finalists(session: &Session, workload: &Workload) -> Result<Contest<Point>> {
     let fastest =
         timed().take(FINALISTS).chain(timed().unique_by(|point| workload.space.divides_filters(point))).cloned();
     Ok(Contest::new(default.into_iter().chain(champion), fastest))
+}
+
+/// The newest confirmation is the one that applies, so this is dated after the last, whatever clock dated that.
+fn confirmation(session: &Session, workload: &Workload, Verdict { point, seconds, .. }: Verdict) -> Result<Record> {
+    let mut record = workload.record(&point, Outcome::Confirmed { seconds });
+    if let Some(last) = session.store.best(&workload.subject.key)? {
+        record.trial.when = record.trial.when.max(last.when.saturating_add(1));
+    }
+    Ok(record)
 }
 
 /// An entrant that fails now is recorded as having failed, and leaves the contest.

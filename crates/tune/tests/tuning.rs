@@ -106,6 +106,19 @@ fn a_tuning_confirms_winners_that_a_model_then_takes() {
 }
 
 #[test]
+fn a_new_winner_outranks_one_that_a_wrong_clock_has_dated_later() {
+    let (lab, model) = (Lab::new(2), model(&[64, 96]));
+    lab.search(&model);
+    let mut imported = lab.trials().pop().unwrap();
+    imported.trial.outcome = Outcome::Confirmed { seconds: 1000.0 };
+    imported.trial.when *= 2;
+    lab.store.add(imported.clone()).unwrap();
+    let report = lab.tune(&model);
+    let best = lab.store.best(&imported.subject.key).unwrap().unwrap();
+    assert_eq!(best.outcome.seconds(), report.tasks[0].best_seconds);
+}
+
+#[test]
 fn tuning_resumes_and_another_model_reuses_the_trials() {
     let lab = Lab::new(5);
     lab.search(&model(&[64, 96]));
