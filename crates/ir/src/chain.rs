@@ -1,5 +1,7 @@
 //! Chains: tasks of several anchors, each of which reads what the one before it gave.
 
+use std::ops::Range;
+
 use itertools::Itertools;
 
 use crate::error::ensure;
@@ -53,29 +55,37 @@ impl Task {
     pub fn links(&self) -> Result<Vec<Link>> {
         let nodes = &self.graph.nodes;
         let later = nodes.iter().positions(|node| !node.op.is_elementwise()).skip(1);
-        let link = |(start, end): (usize, usize)| {
-            let (mut graph, mut read) = (Graph::new(), Vec::new());
-            let outside =
-                |graph: &mut Graph, value| graph.add_numbered_input(self.graph.ty(*read.push_mut(value)).clone());
-            let result = graph.append((&self.graph, &nodes[start..end]), Op::clone, outside)?;
-            let passed = read.iter().copied().filter(|&value| self.input_number(value).is_none());
-            let before = start.checked_sub(1).map(|last| nodes[last].output());
-            let mut uses =
-                nodes[start..end].iter().flat_map(|node| &node.inputs).positions(|&value| Some(value) == before);
-            ensure!(
-                passed.eq(before) && (start == 0 || uses.by_ref().eq([0])),
-                "a chain passes on one value, as the first operand of its next anchor"
-            );
-            let sources = read.iter().map(|&value| self.input_number(value)).collect_vec();
-            let operand = |(source, &value): (&Option<usize>, _)| {
-                source.map_or(Operand::plain(self.graph.ty(value).dtype), |input| self.inputs[input])
-            };
-            let inputs = sources.iter().zip(&read).map(operand).collect();
-            let output = if end == nodes.len() { self.output } else { Operand::plain(graph.ty(result).dtype) };
-            graph.add_output(&self.graph.outputs[0].name, result);
-            Ok(Link { task: Task { graph, inputs, output, precision: self.precision }, sources })
+        let bounds = [0].into_iter().chain(later).chain([nodes.len()]);
+        bounds.tuple_windows().map(|(start, end)| self.link(start..end)).collect()
+    }
+
+    /// The link that is these of the chain's nodes.
+    fn link(&self, range: Range<usize>) -> Result<Link> {
+        let before = range.start.checked_sub(1).map(|last| self.graph.nodes[last].output());
+        let is_last = range.end == self.graph.nodes.len();
+        let nodes = &self.graph.nodes[range];
+        let (mut graph, mut read) = (Graph::new(), Vec::new());
+        let outside = |graph: &mut Graph, value| {
+            read.push(value);
+            graph.add_numbered_input(self.graph.ty(value).clone())
         };
-        [0].into_iter().chain(later).chain([nodes.len()]).tuple_windows().map(link).collect()
+        let result = graph.append((&self.graph, nodes), Op::clone, outside)?;
+        graph.add_output(&self.graph.outputs[0].name, result);
+
+        let passed = read.iter().copied().filter(|&value| self.input_number(value).is_none());
+        let uses = nodes.iter().flat_map(|node| &node.inputs).positions(|&value| Some(value) == before);
+        ensure!(
+            passed.eq(before) && (before.is_none() || uses.eq([0])),
+            "a chain passes on one value, as the first operand of its next anchor"
+        );
+
+        let sources = read.iter().map(|&value| self.input_number(value)).collect_vec();
+        let operand = |(source, &value): (&Option<usize>, _)| {
+            source.map_or(Operand::plain(self.graph.ty(value).dtype), |input| self.inputs[input])
+        };
+        let inputs = sources.iter().zip(&read).map(operand).collect();
+        let output = if is_last { self.output } else { Operand::plain(graph.ty(result).dtype) };
+        Ok(Link { task: Task { graph, inputs, output, precision: self.precision }, sources })
     }
 }
 

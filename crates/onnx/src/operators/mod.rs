@@ -8,6 +8,7 @@ mod control;
 mod einsum;
 mod elementwise;
 mod indexing;
+mod linear_attention;
 mod loss;
 mod microsoft;
 mod microsoft_attention;
