@@ -1,8 +1,10 @@
 //! Each subcommand, used as intended.
 
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 
-use crate::support::Sandbox;
+use crate::support::{Sandbox, succeed};
 
 #[test]
 fn tune_compile_run_bench() {
@@ -157,4 +159,15 @@ fn shapes_that_are_given_replace_the_last_tunings_samples() {
         here.ok(&format!("compile --apply-best --log=it's.db {options}"));
         assert_eq!(here.ok("inspect small.rtvm --json").json()["shapes"]["data"][0], batch);
     }
+}
+
+#[test]
+fn a_model_whose_name_is_not_utf8_is_tuned_and_compiled() {
+    let (here, name) = (Sandbox::new(), OsStr::from_bytes(b"caf\xe9.onnx"));
+    fs::copy(here.path("small.onnx"), here.path("").join(name)).unwrap();
+    let tuned = here.command("tune --trials 1").arg(name).output().unwrap();
+    let said = String::from_utf8_lossy(&tuned.stderr);
+    assert!(tuned.status.success() && said.contains("compile MODEL") && said.contains("not UTF-8"), "{said}");
+    succeed(here.command("compile --apply-best -o tuned.rtvm").arg(name));
+    here.ok("inspect tuned.rtvm").shows(&["tune.db"]);
 }

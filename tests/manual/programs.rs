@@ -1,4 +1,4 @@
-//! The docs' Rust programs, line for line, each with what its page takes for granted. `mod.rs` runs them among its files.
+//! The docs' Rust programs, line for line, each with what its page takes for granted. `mod.rs` runs them.
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 

@@ -97,7 +97,7 @@ fn read_samples(model: &Model, path: &Path) -> Result<Vec<Vec<Tensor>>> {
     files.retain(|file| file.extension().is_some_and(is_picture) && !file.file_name().is_some_and(is_hidden));
     ensure!(!files.is_empty(), "{}: it holds no JPEG or PNG files; supply typical images, or an .npz", path.display());
     files.sort();
-    let preparation = Preparation::of(model).context("--calibrate needs an .npz for this model")?;
+    let preparation = Preparation::of(model).context("--calibrate")?;
     files.iter().map(|file| Ok(preparation.apply(file)?.tensors().to_vec())).collect()
 }
 

@@ -37,7 +37,7 @@ pub fn write_text(path: &Path, text: &str) -> Result<()> {
     write(path, |file| file.write_all(text.as_bytes()))
 }
 
-/// Finds the slips in naming a file of results, before any time is spent. `sources` are the data that the command reads.
+/// Finds the slips in naming a file of results, before any time is spent. `sources` are the command's data files.
 ///
 /// No model is ever replaced, named or not: `bench --json a.onnx b.onnx` is an easy thing to type.
 pub fn check_output<'a>(path: &Path, sources: impl IntoIterator<Item = &'a PathBuf>) -> Result<()> {

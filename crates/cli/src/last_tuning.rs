@@ -37,6 +37,8 @@ impl Remembered {
 }
 
 /// Of a tuning of `model`, which was loaded from `path` under these options.
+///
+/// It fails if a file cannot be named in JSON.
 pub fn describe(path: &Path, model: &Model, given: &CompileOptions, samples: &SampleOptions) -> Result<LastTuning> {
     let options = model.options();
     let remembered = Remembered {
@@ -47,11 +49,9 @@ pub fn describe(path: &Path, model: &Model, given: &CompileOptions, samples: &Sa
         int8: Int8Request::of(given)?.filter(|_| options.passes.precision == Precision::Int8),
         elsewhere: given.elsewhere.clone(),
     };
-    Ok(LastTuning {
-        model: std::path::absolute(path)?,
-        target: options.target.clone(),
-        options: serde_json::to_value(remembered)?,
-    })
+    let model = std::path::absolute(path)?;
+    ensure!(model.to_str().is_some(), "the path {} is not UTF-8", model.display());
+    Ok(LastTuning { model, target: options.target.clone(), options: serde_json::to_value(remembered)? })
 }
 
 pub fn read(store: &Path) -> Result<Option<LastTuning>> {

@@ -34,16 +34,22 @@ pub struct Preparation {
 
 impl Preparation {
     pub fn of(model: &Model) -> Result<Self> {
+        const INSTEAD: &str = "use arrays in an .npz";
         let plan = model.plan()?;
         let [input @ Port { name, dtype, shape }] = &plan.inputs[..] else {
-            bail!("a picture is one input, and the model has {}", plan.inputs.len());
+            bail!("a picture is one input, and the model has {}; {INSTEAD}", plan.inputs.len());
         };
         let ([batch, channels, height, width], channels_first) = match shape[..] {
             [batch, channels @ (1 | 3), height @ (1..), width @ (1..)] => ([batch, channels, height, width], true),
             [batch, height @ (1..), width @ (1..), channels @ (1 | 3)] => ([batch, channels, height, width], false),
-            _ => bail!("input '{name}' is {dtype}{shape:?}, but a picture has four axes and 1 or 3 channels"),
+            _ => {
+                bail!("input '{name}' is {dtype}{shape:?}, but a picture has four axes and 1 or 3 channels; {INSTEAD}")
+            }
         };
-        ensure!(dtype.is_float() || *dtype == DType::U8, "input '{name}' is of {dtype}, but a picture is floats or u8");
+        ensure!(
+            dtype.is_float() || *dtype == DType::U8,
+            "input '{name}' is of {dtype}, but a picture is floats or u8; {INSTEAD}"
+        );
         let crop = metadata(model, "image_crop")?.unwrap_or(IMAGENET_CROP);
         ensure!(crop > 0.0 && crop <= 1.0, "the model's image_crop is {crop}; expected a share above 0 and up to 1");
         let normalisation = dtype.is_float().then(|| normalisation(model, channels)).transpose()?;

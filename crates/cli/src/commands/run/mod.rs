@@ -66,7 +66,7 @@ impl Run {
         let remote = self.runner.connect(&self.model, &mut self.options)?;
         let model = Loaded::from_file(&self.model, &self.options, self.records.store())?;
         let inputs = match &self.image {
-            Some(file) => Preparation::of(&model).context("--image cannot be used, but --inputs can")?.apply(file)?,
+            Some(file) => Preparation::of(&model).context("--image")?.apply(file)?,
             None => Inputs::read_or_seeded(&model, self.inputs.as_deref())?,
         };
         let mut worker = remote.map(|remote| Worker::load(remote, &model, inputs.tensors())).transpose()?;

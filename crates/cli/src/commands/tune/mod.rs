@@ -87,10 +87,18 @@ impl Tune {
         }
         model.plan()?;
         model.tell_notices();
-        let tuning = last_tuning::describe(&self.model, &model, &self.options, &self.samples)?;
+        let tuning = last_tuning::describe(&self.model, &model, &self.options, &self.samples);
+        let next = match &tuning {
+            Ok(_) => next_command(&self.log),
+            Err(reason) => format!(
+                "Next: rtvm compile MODEL --apply-best, with the same options. The store cannot remember them: {reason}"
+            ),
+        };
 
         let report = stores::using(Store::open_or_create(&self.log)?, |store| {
-            store.remember_tuning(tuning)?;
+            if let Ok(tuning) = tuning {
+                store.remember_tuning(tuning)?;
+            }
             let (shipped, mut progress) = (rtvm::internal::shipped_records(&model.0), Progress::new(settings.started));
             let show = &mut |event| progress.show(event);
             Ok(match runners {
@@ -99,7 +107,7 @@ impl Tune {
             })
         })?;
         print(&report)?;
-        terminal::progress(next_command(&self.log));
+        terminal::progress(next);
         Ok(())
     }
 
