@@ -124,19 +124,19 @@ impl Graph {
         for node in nodes {
             let mut copy = |&value: &ValueId| {
                 *copies[value.0].get_or_insert_with(|| match from.constant(value) {
-                    Some(constant) => self.add_constant(self.values.len().to_string(), constant.clone()),
+                    Some(constant) => self.add_constant(self.next_name(), constant.clone()),
                     None => outside(self, value),
                 })
             };
             let inputs = node.inputs.iter().map(&mut copy).collect::<Vec<_>>();
-            copies[node.output().0] = Some(self.add(self.values.len().to_string(), op(&node.op), &inputs)?);
+            copies[node.output().0] = Some(self.add(self.next_name(), op(&node.op), &inputs)?);
         }
         Ok(ValueId(self.values.len() - 1))
     }
 
     /// An input that is named by its number, as a task's are.
     pub fn add_numbered_input(&mut self, ty: TensorType) -> ValueId {
-        self.add_input(self.values.len().to_string(), ty)
+        self.add_input(self.next_name(), ty)
     }
 
     pub fn add_output(&mut self, name: impl Into<String>, value: ValueId) {

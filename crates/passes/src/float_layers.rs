@@ -8,16 +8,21 @@ use crate::{KeptLayer, constants};
 /// Whether a simplified graph rounds activations to 8-bit codes and computes on with them, so that engines may differ on
 /// it by whole steps. A float model that only takes or gives bytes does not.
 pub fn rounds_to_codes(graph: &Graph) -> bool {
+    if !graph.nodes.iter().any(|node| node.op == Op::Unary(UnaryOp::Round)) {
+        return false;
+    }
+    // Codes are bytes that were made from floats, or from other codes.
     let mut is_code = vec![false; graph.values.len()];
-    let reads_codes = graph.nodes.iter().any(|node| {
+    for node in &graph.nodes {
         let reads_codes = node.inputs.iter().any(|input| is_code[input.0]);
-        let Some(result) = node.outputs.first().filter(|&&result| graph.ty(result).dtype.is_byte()) else {
-            return reads_codes && (node.is_integer_contraction() || matches!(node.op, Op::Cast(_)));
-        };
-        is_code[result.0] = reads_codes || node.inputs.first().is_some_and(|&x| graph.ty(x).dtype.is_float());
-        false
-    });
-    reads_codes && graph.nodes.iter().any(|node| node.op == Op::Unary(UnaryOp::Round))
+        if graph.ty(node.output()).dtype.is_byte() {
+            let reads_floats = node.inputs.first().is_some_and(|&x| graph.ty(x).dtype.is_float());
+            is_code[node.output().0] = reads_codes || reads_floats;
+        } else if reads_codes && (node.is_integer_contraction() || matches!(node.op, Op::Cast(_))) {
+            return true;
+        }
+    }
+    false
 }
 
 /// The layers of a simplified graph whose data is not 8-bit in memory, or whose sums are not exact.

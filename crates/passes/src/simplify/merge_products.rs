@@ -17,6 +17,12 @@ struct Projection<'a> {
     columns: usize,
 }
 
+impl Projection<'_> {
+    fn result(&self) -> ValueId {
+        self.steps[self.steps.len() - 1].output()
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Constants {
     weights: ValueId,
@@ -39,19 +45,21 @@ struct Family {
 type Merged = HashMap<(MatMul, Vec<Constants>), Constants>;
 
 pub(crate) fn run(graph: &Graph) -> Result<Graph> {
+    // `None` stands for an output.
     let mut readers = vec![Vec::new(); graph.values.len()];
     graph.nodes.iter().for_each(|node| node.inputs.iter().for_each(|input| readers[input.0].push(Some(node))));
     graph.outputs.iter().for_each(|output| readers[output.value.0].push(None));
     let mut families = graph.nodes.iter().filter_map(|node| projection(graph, &readers, node)).into_group_map();
     families.retain(|_, members| members.len() > 1);
+    // By each member's result, its family and its place there.
     let mut places = HashMap::new();
     for (family, members) in &families {
-        let last = |member: &Projection| member.steps[member.steps.len() - 1].output();
-        places.extend(members.iter().enumerate().map(|(at, member)| (last(member), (*family, at))));
+        places.extend(members.iter().enumerate().map(|(at, member)| (member.result(), (*family, at))));
     }
 
     let (mut copies, mut results, mut merged) = (HashMap::new(), HashMap::new(), Merged::new());
     rewrite(graph, |new, node| {
+        // A family names values of the old graph. Their copies show as the operands of its members' steps.
         if let (Op::MatMul(_) | Op::Binary(BinaryOp::Mul), Some(old)) = (&node.op, graph.producer(node.output())) {
             copies.extend(old.inputs.iter().copied().zip(node.inputs.iter().copied()));
         }
@@ -86,15 +94,17 @@ fn projection<'a>(
     };
     let is_number = |value: ValueId| graph.ty(value).rank() == 0;
 
-    let mut steps = vec![product];
-    // Takes the only reader as a step, if it is `op` with an operand that suits.
+    let constants = Constants { weights: product.inputs[1], scale: None, bias: None };
+    let mut found = Projection { steps: vec![product], constants, columns };
+    // Takes the only reader as a step, if it is `op` with an operand that suits, and gives that operand.
     let mut step = |op: Op, suits: &dyn Fn(&Node, ValueId) -> bool| {
-        let so_far = steps[steps.len() - 1].output();
+        let so_far = found.result();
         let [Some(next)] = readers[so_far.0][..] else { return None };
-        let is_step = next.op == op && graph.ty(next.output()).shape == graph.ty(so_far).shape;
-        let other =
-            next.inputs.iter().take(2).copied().find(|&other| is_step && other != so_far && suits(next, other))?;
-        steps.push(next);
+        if next.op != op || graph.ty(next.output()).shape != graph.ty(so_far).shape {
+            return None;
+        }
+        let other = next.inputs[..2].iter().copied().find(|&other| other != so_far && suits(next, other))?;
+        found.steps.push(next);
         Some(other)
     };
     let (mut scale, mut factor) = (None, None);
@@ -106,11 +116,11 @@ fn projection<'a>(
         factor = step(BinaryOp::Mul.into(), &|_, factor| is_number(factor));
     }
     let bias = step(BinaryOp::Add.into(), &|_, bias| is_row(bias));
-    let last = steps[steps.len() - 1].output();
-    let has_epilogue = readers[last.0].iter().any(|reader| reader.is_none_or(|reader| reader.op.is_elementwise()));
+    found.constants = Constants { scale, bias, ..constants };
+    let has_epilogue =
+        readers[found.result().0].iter().any(|reader| reader.is_none_or(|node| node.op.is_elementwise()));
     let family = Family { op, weights: weights.dtype(), data: product.inputs[0], zero_point, factor };
-    let constants = Constants { weights: product.inputs[1], scale, bias };
-    (!has_epilogue && !weights.is_empty()).then_some((family, Projection { steps, constants, columns }))
+    (!has_epilogue && !weights.is_empty()).then_some((family, found))
 }
 
 /// The family's values are those of the new graph, and the members' those of the old.
