@@ -65,6 +65,7 @@ pub fn pass_names() -> &'static [&'static str] {
     Pass::VARIANTS
 }
 
+/// In the order in which they first run. Users give their names, and modules store them, so a name never changes or goes.
 #[derive(Clone, Copy, PartialEq, Eq, IntoStaticStr, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub(crate) enum Pass {

@@ -1,6 +1,6 @@
 //! Rewrites a graph in one sweep, by copying it node by node.
 
-use rtvm_ir::{DType, Dim, Graph, Node, Op, Reshape, Result, SliceAxis, Tensor, ValueId};
+use rtvm_ir::{DType, Dim, Graph, Node, Op, Reshape, Result, SliceAxis, Tensor, TensorType, ValueId};
 
 use crate::constants;
 
@@ -42,6 +42,8 @@ pub(crate) fn rewrite_only<'a>(
         if node.outputs.len() == 1
             && let Some(replacement) = visit(&mut new, &mut node)?
         {
+            let (before, after) = (old.ty(node.output()), new.graph.ty(replacement));
+            debug_assert!(may_be_same(before, after), "a pass made {after} of '{}', which was {before}", node.name);
             copier.bind(&mut new, node.output(), replacement);
             continue;
         }
@@ -55,6 +57,11 @@ pub(crate) fn rewrite_only<'a>(
         new.graph.add_output(&output.name, copy);
     }
     Ok(new.graph)
+}
+
+/// Equal open extents can be spelled differently.
+fn may_be_same(a: &TensorType, b: &TensorType) -> bool {
+    a.dtype == b.dtype && a.rank() == b.rank() && a.shape.iter().zip(&b.shape).all(|(a, b)| a.may_equal(b))
 }
 
 /// For each value, how many operands and outputs it is.

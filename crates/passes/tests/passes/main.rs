@@ -8,6 +8,7 @@ mod host_path;
 mod idioms;
 mod int8;
 mod layout;
+mod options;
 mod partition;
 mod precision;
 mod random_graphs;

@@ -1,6 +1,6 @@
 use itertools::Itertools;
 use rtvm_ir::{Graph, Tensor};
-use rtvm_passes::{Options, pass_names, simplify, simplify_with};
+use rtvm_passes::{Options, simplify};
 
 use crate::support::{error, graph, inputs};
 
@@ -272,25 +272,6 @@ fn addends_merge_with_their_whole_shape() {
     stays(
         "input %x: f32[3,3]; weights %row: f32[3]; weights %column: f32[3,1]; %a = add(%x, %row); %y = add(%a, %column)",
     );
-}
-
-#[test]
-fn options_choose_the_passes() {
-    let seen = |options: Options| {
-        let mut seen = Vec::new();
-        simplify_with(graph("input %x: f32[1]"), &options, &mut |pass, _| seen.push(pass.to_owned())).map(|_| seen)
-    };
-    let simplifying = pass_names().iter().copied().take_while(|&name| name != "decompose");
-    assert_eq!(seen(Options::default()).unwrap().into_iter().unique().collect_vec(), simplifying.collect_vec());
-    assert_eq!(seen(Options { opt_level: 0, ..Options::default() }).unwrap(), ["requantisation"]);
-    let options = Options { opt_level: 1, ..crate::support::without("algebra") };
-    assert_eq!(
-        seen(options).unwrap().into_iter().unique().join(" "),
-        "dead-code widening integer-regions constant-folding conv-transpose common-subexpressions requantisation"
-    );
-    let unknown = seen(crate::support::without("fuse")).unwrap_err().to_string();
-    assert!(unknown.starts_with("there is no pass 'fuse'; the passes are dead-code, "), "{unknown}");
-    assert!(seen(Options { opt_level: 4, ..Options::default() }).unwrap_err().to_string().contains("0 to 3"));
 }
 
 #[test]
