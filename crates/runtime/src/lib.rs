@@ -30,6 +30,7 @@ mod plan;
 mod quantisation;
 mod seeds;
 mod shapes;
+pub mod system;
 mod team;
 mod timeline;
 mod vnni;

@@ -38,14 +38,7 @@ fn system() -> String {
     });
     let kernel = read("/proc/sys/kernel/osrelease").map(|release| format!("kernel {}", release.trim()));
     let cores = std::thread::available_parallelism().ok().map(|cores| terminal::count(cores.get(), "usable core"));
-    let memory = bytes_in("/proc/meminfo", "MemTotal").map(terminal::size);
+    let memory = rtvm_runtime::system::total_bytes().map(terminal::size);
     let name = distribution.unwrap_or_else(|| std::env::consts::OS.to_owned());
     [Some(name), kernel, Some(std::env::consts::ARCH.to_owned()), cores, memory].into_iter().flatten().join(", ")
-}
-
-/// A size in one of the kernel's status files.
-pub fn bytes_in(file: &str, field: &str) -> Option<usize> {
-    let status = std::fs::read_to_string(file).ok()?;
-    let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.trim().strip_suffix(" kB"));
-    Some(value?.parse::<usize>().ok()? << 10)
 }

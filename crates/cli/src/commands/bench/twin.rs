@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
-use rtvm_runtime::{Model, Plan, Source};
+use rtvm_runtime::{Model, Plan, Source, system};
 use serde::{Deserialize, Serialize};
 
 use super::engine::{Engine, Local};
@@ -55,7 +55,7 @@ impl Twin {
                 let load_ms = started.elapsed().as_secs_f64() * 1e3;
                 executable.run(&inputs)?;
                 let first_ms = started.elapsed().as_secs_f64() * 1e3 - load_ms;
-                answer(&ColdStart { load_ms, first_ms, peak_bytes: peak_bytes(), baseline_bytes: None })
+                answer(&ColdStart { load_ms, first_ms, peak_bytes: system::peak_bytes(), baseline_bytes: None })
             }
         }
     }
@@ -91,9 +91,4 @@ fn serve(model: &Model, inputs: &[rtvm_ir::Tensor], streams: usize, folder: &Pat
 
 fn answer(value: &impl Serialize) -> Result<()> {
     terminal::result(format!("{MARK}{}", serde_json::to_string(value)?))
-}
-
-/// Not `getrusage`, whose figure starts from that of the parent process.
-fn peak_bytes() -> Option<usize> {
-    super::machine::bytes_in("/proc/self/status", "VmHWM")
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use rtvm_ir::Task;
 use rtvm_kernels::Space;
-use rtvm_runtime::{Bench, Hardware, Model, Module, TaskBench};
+use rtvm_runtime::{Bench, Hardware, Model, Module, TaskBench, system};
 
 use super::variant::Variant;
 use super::{Answer, machine};
@@ -47,7 +47,7 @@ impl Worker {
         let Hello { target, threads, .. } = serde_json::from_value(hello)?;
         let hardware = Hardware::resolve(&target, threads)?;
         hardware.require_present()?;
-        let free_bytes = machine::free_bytes();
+        let free_bytes = system::free_bytes();
         Ok(Worker { hardware, free_bytes, bench: None, tasks: Vec::new(), model: None, variants: Vec::new() })
     }
 
@@ -104,7 +104,7 @@ impl Worker {
             }
             Request::Outputs(variant) => {
                 let outputs = self.variant(variant)?.outputs()?.to_vec();
-                let reply = Reply::Outputs { tensors: Tensors::of(&outputs), peak_bytes: machine::peak_bytes() };
+                let reply = Reply::Outputs { tensors: Tensors::of(&outputs), peak_bytes: system::peak_bytes() };
                 return Ok((reply, Attachment::Tensors(outputs)));
             }
         }
