@@ -88,9 +88,33 @@ fn read_tensor(bytes: &[u8]) -> Result<(String, Tensor)> {
     rtvm_onnx::import_tensor(bytes).context("expected one ONNX tensor")
 }
 
+/// npyz trusts a header: it allocates the length that is claimed, takes exponential time over nested brackets, and lets
+/// the shape's product overflow. So it sees only those that a plain array can have.
+fn read_header(mut source: impl Read) -> Result<NpyHeader> {
+    const DAMAGED: &str = "its header is damaged";
+    let mut header = vec![0; 12];
+    source.read_exact(&mut header).context(DAMAGED)?;
+    // The text's length has two bytes in version 1, and four in later ones.
+    let (text_at, length) = match header[6..] {
+        [1, _, low, high, _, _] => (10, u16::from_le_bytes([low, high])),
+        [_, _, low, high, 0, 0] => (12, u16::from_le_bytes([low, high])),
+        _ => bail!(DAMAGED),
+    };
+    header.resize(header.len().max(text_at + usize::from(length)), 0);
+    source.read_exact(&mut header[12..]).context(DAMAGED)?;
+
+    let text = String::from_utf8_lossy(&header[text_at..]);
+    ensure!(text.matches(['{', '[', '(']).count() <= 2, "it is no plain array of numbers, but has records or dates");
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse::<u64>().ok());
+    ensure!(numbers.try_fold(1, |product, number| number.max(1).checked_mul(product)).is_some(), "its size overflows");
+    // The parser's own message draws the whole text, over several lines.
+    NpyHeader::from_reader(&header[..]).ok().context(DAMAGED)
+}
+
 fn read_array(mut source: impl Read) -> Result<Tensor> {
-    let header = NpyHeader::from_reader(&mut source).context("its header is damaged")?;
-    let unknown = || format!("its element type {} is not a number or a boolean", header.dtype().descr());
+    let header = read_header(&mut source)?;
+    let unknown =
+        || format!("its element type {} is not a number that models take, or a boolean", header.dtype().descr());
     let npyz::DType::Plain(element) = header.dtype() else { bail!(unknown()) };
     ensure!(
         element.type_char() != TypeChar::Object,
@@ -153,6 +177,28 @@ mod tests {
                 let File::Named(named) = read(&path).unwrap() else { panic!("it is an archive") };
                 assert_eq!(named, [("scope/x:0 é".to_owned(), array)]);
             }
+        }
+    }
+
+    fn npy(version: u8, text: &str) -> Vec<u8> {
+        let length = (text.len() as u32 + 1).to_le_bytes();
+        let length = &length[..if version == 1 { 2 } else { 4 }];
+        [b"\x93NUMPY", &[version, 0][..], length, text.as_bytes(), b"\n", &[7]].concat()
+    }
+
+    #[test]
+    fn each_version_of_header_is_read_and_a_wild_one_is_refused_at_once() {
+        let plain = |shape| format!("{{'descr': '|u1', 'fortran_order': False, 'shape': {shape}}}");
+        for version in 1..=3 {
+            assert_eq!(read_array(&npy(version, &plain("(1,)"))[..]).unwrap(), Tensor::from_vec([1], vec![7u8]));
+        }
+        for (bytes, cause) in [
+            (npy(1, &"[".repeat(60)), "no plain array"),
+            (npy(1, &plain("(4294967296, 4294967296)")), "overflows"),
+            (npy(2, &(plain("(1,)") + &" ".repeat(1 << 16))), "header is damaged"),
+            (npy(1, ""), "header is damaged"),
+        ] {
+            assert!(read_array(&bytes[..]).unwrap_err().to_string().contains(cause), "{cause}");
         }
     }
 }
