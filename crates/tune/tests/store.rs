@@ -100,6 +100,8 @@ fn import_and_merge_reproduce_a_store_and_add_nothing_twice() {
     let (_folder, imported) = store_with([]);
     assert_eq!(imported.import("a.jsonl", from_another_editor.as_bytes()).unwrap(), Added { new: 6, known: 0 });
     assert_eq!(imported.import("a.jsonl", text.as_bytes()).unwrap(), Added { new: 0, known: 6 });
+    let (_other_folder, other) = store_with([]);
+    assert_eq!(other.import("a.jsonl", text.repeat(2).as_bytes()).unwrap(), Added { new: 6, known: 6 });
     let (_folder, merged) = store_with([timed("a", 1, 0.3)]);
     assert_eq!(merged.merge(&source).unwrap(), Added { new: 5, known: 1 });
     assert_eq!(merged.merge(&merged).unwrap(), Added { new: 0, known: 6 });

@@ -9,6 +9,7 @@
 //! One key's trials lie together, best first, so no query's cost grows with the rest of the store.
 
 use std::collections::BTreeMap;
+use std::collections::HashSet;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -98,8 +99,16 @@ impl Index {
         Ok(self.db.apply_batch(batch)?)
     }
 
-    pub fn contains(&self, record: &Record) -> Result<bool, Damage> {
-        Ok(self.db.contains_key(trial_row(record)?.0)?)
+    /// Those of `records` that it does not have, each once.
+    pub fn lacking(&self, records: &[Record]) -> Result<Vec<Record>, Damage> {
+        let (mut lacking, mut seen) = (Vec::new(), HashSet::new());
+        for record in records {
+            let (row, _) = trial_row(record)?;
+            if !self.db.contains_key(&row)? && seen.insert(row) {
+                lacking.push(record.clone());
+            }
+        }
+        Ok(lacking)
     }
 
     pub fn subjects(&self) -> Result<Vec<Subject>, Damage> {

@@ -207,10 +207,7 @@ impl Store {
         let mut added = Added::default();
         for records in &records.chunks(AT_ONCE) {
             let records: Vec<Record> = records.try_collect()?;
-            let known: Vec<bool> =
-                self.keeper().query(|index| records.iter().map(|record| index.contains(record)).collect())?;
-            let new = records.iter().zip(known).filter(|(_, known)| !known);
-            let new = new.map(|(record, _)| record.clone()).collect_vec();
+            let new = self.keeper().query(|index| index.lacking(&records))?;
             added.new += new.len();
             added.known += records.len() - new.len();
             self.add_all(new)?;
