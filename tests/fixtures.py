@@ -88,6 +88,7 @@ def special_models():
     unknown = "a = com.example.Frobnicate (x)  b = Relu (a)  y = com.example.Twiddle (b)"
     save("unsupported", f"(float[4] x) => (float[4] y) {{ {unknown} }}")
     save("open", "(float[batch,length,8] x) => (float[batch,length,4] y) { y = MatMul (x, w) }", {"w": normal(8, 4)})
+    save("passing", "(float[4] x) => (float[4] y, float[4] x) { y = Relu (x) }")
     save("difference", "(float[1] a, float[1] b) => (float[1] y) { y = Sub (a, b) }")
     for file, name, value in [("five", "", 5), ("two", "", 2), ("a_five", "a", 5), ("b_two", "b", 2)]:
         onnx.save_tensor(onnx.numpy_helper.from_array(np.float32([value]), name), FOLDER / f"{file}.pb")

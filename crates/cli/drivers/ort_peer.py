@@ -62,7 +62,9 @@ def open_session(job: Job, model: Path, providers: Providers) -> Any:
 
 
 def open_stream(job: Job, session: Any, device: str) -> Stream:
-    binding, results = session.io_binding(), [array.copy() for array in job.outputs.values()]
+    binding = session.io_binding()
+    # ONNX Runtime never writes to the buffer of an output that is one of the inputs.
+    results = [job.inputs.get(name, array).copy() for name, array in job.outputs.items()]
     # On the CPU these are the arrays' own memory.
     inputs = [(array, ort.OrtValue.ortvalue_from_numpy(array, device, 0)) for array in job.inputs.values()]
     outputs = [ort.OrtValue.ortvalue_from_numpy(array, device, 0) for array in results]
