@@ -38,9 +38,10 @@ impl Remembered {
 
 /// Of a tuning of `model`, which was loaded from `path` under these options.
 ///
-/// It fails if a file cannot be named in JSON.
+/// It fails if the model is in no file, or a file cannot be named in JSON.
 pub fn describe(path: &Path, model: &Model, given: &CompileOptions, samples: &SampleOptions) -> Result<LastTuning> {
-    let options = model.options();
+    // A module for another chip is tuned for this one.
+    let options = rtvm_runtime::Options { target: model.hardware().name.clone(), ..model.options().clone() };
     let remembered = Remembered {
         version: VERSION,
         options: options.clone(),
@@ -50,6 +51,7 @@ pub fn describe(path: &Path, model: &Model, given: &CompileOptions, samples: &Sa
         elsewhere: given.elsewhere.clone(),
     };
     let model = std::path::absolute(path)?;
+    ensure!(model.is_file(), "{} is a pipe, which cannot be read again", model.display());
     ensure!(model.to_str().is_some(), "the path {} is not UTF-8", model.display());
     Ok(LastTuning { model, target: options.target.clone(), options: serde_json::to_value(remembered)? })
 }

@@ -19,7 +19,7 @@ use crate::runner::{Launch, Runners};
 use crate::search::{Search, Strategy};
 use crate::session::{Pace, Session, State, Tally};
 use crate::space::TemplateSpace;
-use crate::store::{Shipped, Store, Subject};
+use crate::store::{Shipped, Store, Subject, Trial};
 use crate::workload::{Brief, Workload};
 use crate::{lock, sources};
 
@@ -76,8 +76,9 @@ pub fn tune(
     progress: &mut (dyn FnMut(Event) + Send),
 ) -> Result<Report> {
     let clock = Clock::new(settings.started, budget(settings, model.hardware()), cancel);
-    let (worker, options) = (vec![Launch::Local(settings.worker.clone())], model.options());
-    match Runners::start(worker, &options.target, options.threads, settings, clock.clone()) {
+    let worker = vec![Launch::Local(settings.worker.clone())];
+    // Not the options' target: a module for another chip has been planned for this one.
+    match Runners::start(worker, &model.hardware().name, model.options().threads, settings, clock.clone()) {
         Err(_) if clock.check().is_err() => Ok(report(&clock, model.hardware(), Tally::default(), End::Budget)),
         runners => runners?.tune(model, store, shipped, progress),
     }
@@ -213,7 +214,12 @@ fn task_report(
     let (default_seconds, best_seconds) = match verdict {
         Some(verdict) => (verdict.default_seconds, Some(verdict.seconds)),
         None => {
-            (workload.default_seconds(), store.best(&workload.subject.key)?.and_then(|best| best.outcome.seconds()))
+            // An earlier winner's confirmed time is from inside a model, and cannot be set beside the default's.
+            let alone = |best: Trial| {
+                let point = workload.space.point(&best.schedule);
+                point.and_then(|point| workload.seconds_of(&point)).or(best.outcome.seconds())
+            };
+            (workload.default_seconds(), store.best(&workload.subject.key)?.and_then(alone))
         }
     };
     let rate = best_seconds.map(|seconds| workload.subject.flops as f64 / seconds);

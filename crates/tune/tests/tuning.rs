@@ -119,6 +119,17 @@ fn a_new_winner_outranks_one_that_a_wrong_clock_has_dated_later() {
 }
 
 #[test]
+fn an_interrupted_tuning_compares_like_with_like() {
+    let (lab, model) = (Lab::new(1), model(&[64, 96]));
+    lab.search(&model);
+    let mut default = lab.trials().remove(0);
+    default.trial.outcome = Outcome::Confirmed { seconds: 1000.0 };
+    lab.store.add(default).unwrap();
+    let task = lab.search(&model).tasks.remove(0);
+    assert_eq!(task.best_seconds.unwrap(), task.default_seconds.unwrap());
+}
+
+#[test]
 fn tuning_resumes_and_another_model_reuses_the_trials() {
     let lab = Lab::new(5);
     lab.search(&model(&[64, 96]));
