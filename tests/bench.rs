@@ -44,6 +44,11 @@ fn each_batch_has_a_row_for_each_engine() {
 }
 
 #[test]
+fn an_input_may_be_an_output_too() {
+    Sandbox::new().ok("bench passing.onnx --against ort --runs 1 --first-runs 0").shows(&["agree"]);
+}
+
+#[test]
 fn outputs_that_differ_are_not_timed() {
     let printed = Sandbox::new().fails("bench small.onnx --against ort --precision bf16 --max-error 1e-6");
     assert_eq!(printed.says(&["was not timed", "output 'logits' differs from ONNX Runtime"]).stdout, "");
@@ -120,7 +125,8 @@ fn a_sweep_has_a_result_for_each_point() {
     );
     assert_eq!(points.collect_vec(), expected.collect_vec());
 
-    here.fails("bench small.onnx absent.onnx --runs 1 --first-runs 0 --json kept.json").says(&["absent.onnx"]);
+    here.fails("bench small.onnx unsupported.onnx --runs 1 --first-runs 0 --json kept.json")
+        .says(&["unsupported.onnx"]);
     assert_eq!(here.read_json("kept.json")["results"][0]["model"], "small.onnx");
 }
 

@@ -18,7 +18,7 @@ fn a_wrong_input_is_named_with_what_was_expected_and_what_came() {
         ("wrong_name.npz", &["'image'", "'data'", expected][..]),
         ("wrong_type.npz", &["'data'", expected, "i64[2,3,16,16]"]),
         ("too_large.npz", &["too_large.npz", "'data'", "1e300", "too large"]),
-        ("wrong_shape.npz", &["'data'", expected, "f32[2,3,15,16]"]),
+        ("wrong_shape.npz", &["wrong_shape.npz", "'data'", expected, "f32[2,3,15,16]"]),
         ("wrong_rank.npz", &["'data'", expected, "f32[3,16,16]"]),
         ("empty.npz", &["'data'", expected, "missing"]),
         ("strings.npz", &["strings.npz", "'data'", "not a number"]),
@@ -57,6 +57,10 @@ fn damaged_files_are_refused_by_name() {
             here.fails(command).says(&["error: damaged"]);
         }
     }
+    let mut converted = fs::read(here.path("small.rtvm")).unwrap();
+    converted.retain(|&byte| byte != b'\r');
+    fs::write(here.path("damaged"), converted).unwrap();
+    here.fails("run damaged").says(&["error: damaged", "line ends"]);
     let photo = fs::read(here.path("photo.jpg")).unwrap();
     for length in [3, 30, photo.len() / 2, photo.len() - 9] {
         fs::write(here.path("damaged"), &photo[..length]).unwrap();
@@ -113,11 +117,42 @@ fn no_result_replaces_a_model_or_an_input() {
         ("run small.onnx --image FILE --outputs FILE", "grey.png"),
         ("inspect small.rtvm --svg FILE", "small.onnx"),
         ("db export -o FILE", "small.rtvm"),
+        ("compile external.onnx -o FILE", "external.onnx.data"),
+        ("run external.onnx --outputs FILE", "external.onnx.data"),
+        ("run small.onnx --profile FILE", "small_inputs.npz"),
+        ("inspect small.onnx --svg FILE", "grey.png"),
     ] {
         let before = fs::read(here.path(file)).unwrap();
         here.exits(2, &command.replace("FILE", file)).says(&[file, "would be replaced"]);
         assert!(fs::read(here.path(file)).unwrap() == before, "{command}");
     }
+}
+
+#[test]
+fn a_result_replaces_its_own_kind_whole_or_damaged() {
+    let here = Sandbox::new();
+    for (command, damaged) in [
+        ("compile small.onnx -o", "a.rtvm"),
+        ("run small.onnx --outputs", "a.npz"),
+        ("inspect small.onnx --svg", "a.svg"),
+    ] {
+        fs::write(here.path(damaged), [0; 64]).unwrap();
+        fs::write(here.path("any"), "text").unwrap();
+        for file in [damaged, "any", "any"] {
+            here.ok(&format!("{command} {file}"));
+        }
+    }
+}
+
+#[test]
+fn bench_finds_slips_first_and_says_which_model_fails() {
+    let here = Sandbox::new();
+    for (slip, cause) in [("absent.onnx", "absent.onnx"), ("--json .", "a folder"), ("--json new/", "a folder")] {
+        assert_eq!(here.fails(&format!("bench small.onnx {slip}")).says(&[cause]).stdout, "");
+    }
+    here.fails("bench small.onnx fragile.onnx --inputs small_inputs.npz --runs 1 --first-runs 0")
+        .says(&["error: fragile.onnx: small_inputs.npz"]);
+    here.fails("bench small.onnx --target riscv64:vlen=4096").says(&["error: riscv64:vlen=4096 cannot run"]);
 }
 
 #[test]
@@ -145,6 +180,7 @@ fn wrong_usage_has_its_own_status() {
     ] {
         assert_eq!(here.exits(2, arguments).stdout, "");
     }
+    here.exits(2, "run small.onnx --target cuda:1").says(&["CUDA_VISIBLE_DEVICES"]);
     for command in ["", "inspect", "tune", "compile", "run", "check", "bench", "db"] {
         here.ok(&format!("{command} --help")).shows(&["Examples:"]);
     }

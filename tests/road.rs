@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
-use crate::support::{Sandbox, succeed};
+use crate::support::{RTVM, Sandbox, succeed};
 
 #[test]
 fn tune_compile_run_bench() {
@@ -170,4 +170,33 @@ fn a_model_whose_name_is_not_utf8_is_tuned_and_compiled() {
     assert!(tuned.status.success() && said.contains("compile MODEL") && said.contains("not UTF-8"), "{said}");
     succeed(here.command("compile --apply-best -o tuned.rtvm").arg(name));
     here.ok("inspect tuned.rtvm").shows(&["tune.db"]);
+}
+
+#[test]
+fn a_store_that_serves_no_task_is_told_of() {
+    let here = Sandbox::new();
+    here.ok("tune small.onnx --trials 1 --threads 1");
+    for command in ["compile", "run", "check"] {
+        let notice = "no task takes its schedule from tune.db";
+        here.ok(&format!("{command} small.onnx --apply-best --threads 2")).says(&[notice]);
+        assert!(!here.ok(&format!("{command} small.onnx --apply-best --threads 1")).stderr.contains(notice));
+    }
+}
+
+#[test]
+fn the_last_tunings_model_must_still_be_a_file() {
+    let here = Sandbox::new();
+    here.ok("tune small.onnx --trials 1");
+    let piped = format!("cat small.onnx | '{RTVM}' tune /dev/stdin --trials 1 2>&1 | grep 'compile MODEL.*a pipe'");
+    succeed(here.program("sh").args(["-c", &piped]));
+    fs::remove_file(here.path("small.onnx")).unwrap();
+    here.fails("compile --apply-best").says(&["small.onnx is no longer there", "name the model"]);
+}
+
+#[test]
+fn a_module_for_another_chip_is_tuned_for_this_one() {
+    let here = Sandbox::new();
+    here.ok("compile small.onnx --target riscv64:vlen=4096");
+    here.ok("tune small.rtvm --trials 1").says(&["tune here"]);
+    here.ok("compile --apply-best").shows(&["--target cpu", "1 from tune.db"]);
 }

@@ -87,7 +87,7 @@ pub fn calibrate(model: &Model, file: &Path, max_error: f64) -> Result<Options> 
 
 fn read_samples(model: &Model, path: &Path) -> Result<Vec<Vec<Tensor>>> {
     if !path.is_dir() {
-        return samples(model, Inputs::read(model, path)?).with_context(|| path.display().to_string());
+        return samples(model, Inputs::read_any_shapes(model, path)?).with_context(|| path.display().to_string());
     }
     let listed = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut files: Vec<PathBuf> = listed.with_context(|| format!("{}: cannot read it", path.display()))?;

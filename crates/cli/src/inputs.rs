@@ -25,6 +25,13 @@ impl Inputs {
 
     /// From an `.npz` whose arrays carry the inputs' names, from ONNX's test data, or from a lone array.
     pub fn read(model: &Model, file: &Path) -> Result<Self> {
+        let inputs = Self::read_any_shapes(model, file)?;
+        model.check_inputs(&inputs.tensors).with_context(|| file.display().to_string())?;
+        Ok(inputs)
+    }
+
+    /// Like [`Inputs::read`], for arrays that may hold many samples.
+    pub fn read_any_shapes(model: &Model, file: &Path) -> Result<Self> {
         let (graph, names) = (model.graph(), names(model));
         let named = with_names(arrays::read(file)?, &names).with_context(|| file.display().to_string())?;
         let convert = |(name, array): (String, Tensor)| {

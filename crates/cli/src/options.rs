@@ -166,7 +166,8 @@ pub fn parse_positive(text: &str) -> Result<usize, &'static str> {
 pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
     const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    let time = seconds.or_else(|| humantime::parse_duration(text).ok());
+    // To humantime, 5M is five months.
+    let time = seconds.or_else(|| humantime::parse_duration(&text.to_lowercase()).ok());
     time.filter(|time| !time.is_zero() && *time <= LONGEST).ok_or("expected a time such as 90s, 5m or 1h30m")
 }
 
@@ -190,4 +191,11 @@ fn parse_error(text: &str) -> Result<f64, &'static str> {
 pub fn parse_size(text: &str) -> Result<usize, &'static str> {
     let text = if text.ends_with(|c: char| c.is_ascii_digit()) { format!("{text}MiB") } else { text.to_owned() };
     parse_size::parse_size(text).ok().and_then(|bytes| bytes.try_into().ok()).ok_or("expected a size such as 512MiB")
+}
+
+#[test]
+fn a_time_may_be_typed_in_capitals() {
+    for text in ["300", "300S", "5m", "5M", "5 Min"] {
+        assert_eq!(parse_time(text), Ok(Duration::from_secs(300)), "{text}");
+    }
 }

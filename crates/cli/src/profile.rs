@@ -8,7 +8,6 @@ use anyhow::Result;
 use itertools::Itertools;
 use rtvm::internal;
 use rtvm_runtime::{Hardware, Kernel, Model, Plan, PlannedStep};
-
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use rtvm_runtime::{Plan, Source};
 use rtvm_tune::Store;
 
 use crate::terminal;
@@ -19,4 +20,21 @@ pub fn using<T>(store: Store, work: impl FnOnce(&Store) -> Result<T>) -> Result<
     let outcome = work(&store);
     store.take_notices().into_iter().for_each(terminal::notice);
     outcome
+}
+
+/// Otherwise `--apply-best` with the store of another model, or of other options, would pass for tuned.
+pub fn tell_if_unused(store: &Path, plan: &Plan) {
+    let is_its = |source: &Source| match source {
+        Source::Found(name) | Source::Fitted(name) => {
+            store.file_name().is_none_or(|own| own.to_string_lossy() == *name)
+        }
+        Source::Default => false,
+    };
+    if !plan.kernels.is_empty() && !plan.kernels.iter().any(|kernel| is_its(&kernel.source)) {
+        terminal::notice(format!(
+            "no task takes its schedule from {}. A record serves only the layer, shapes, precision, threads and \
+             hardware that it was tuned for, which `rtvm db list` shows",
+            store.display()
+        ));
+    }
 }

@@ -96,6 +96,9 @@ impl Hardware {
                 Some(sm @ OLDEST_SM..1000) => (Self::installed_gpu(threads).ok())
                     .filter(|gpu| matches!(&gpu.target, Target::Gpu(gpu) if gpu.sm == sm))
                     .unwrap_or_else(|| Self::typical(name, Target::Gpu(Gpu::typical(sm)), threads)),
+                _ if capability.parse::<usize>().is_ok() => {
+                    return refuse("has a GPU's number, which belongs in CUDA_VISIBLE_DEVICES");
+                }
                 _ => return refuse("needs a compute capability of sm_60 or later"),
             },
             _ if name == "wgpu" => match Self::adapters(threads)?.into_iter().next() {

@@ -104,7 +104,7 @@ fn a_damaged_or_newer_file_is_refused_by_name() {
     };
     let flipped = |at: usize, bits: u8| [&bytes[..at], &[bytes[at] ^ bits], &bytes[at + 1..]].concat();
     for at in (0..64).chain((64..bytes.len()).step_by(4999)).chain([bytes.len() - 1]) {
-        assert!(refusal(&bytes[..at]).contains(if at < 8 { "not an rtvm module" } else { "damaged" }));
+        assert!(refusal(&bytes[..at]).contains(if at < 5 { "not an rtvm module" } else { "damaged" }));
         assert!(refusal(&flipped(at, 1)).contains(if (9..16).contains(&at) { "version" } else { "module" }));
     }
     assert!(refusal(&flipped(8, 3)).contains("format version 2, and this rtvm reads up to 1"));

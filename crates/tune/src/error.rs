@@ -9,7 +9,11 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("cannot {action} {}: {cause}", path.display())]
     File { action: &'static str, path: PathBuf, cause: io::Error },
-    #[error("{} is not a tuning store and was left untouched; name a store, or a new path for one", .0.display())]
+    #[error(
+        "{} is not a tuning store and was left untouched; name a store, or a new path for one. Exported records are \
+         read by `rtvm db import`",
+        .0.display()
+    )]
     NotAStore(PathBuf),
     #[error("the store {} has format version {found}, and this rtvm reads up to {known}; use a newer rtvm", path.display())]
     NewerStore { path: PathBuf, found: u32, known: u32 },

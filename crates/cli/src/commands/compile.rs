@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use itertools::{Itertools, chain};
 use rtvm::internal::Source;
 use rtvm_runtime::{Hardware, Model, Plan};
@@ -12,7 +12,7 @@ use crate::last_tuning::{self, Remembered};
 use crate::loading::{self, Loaded};
 use crate::options::{CompileOptions, RecordOptions, SampleOptions};
 use crate::terminal::{self, count, one_line};
-use crate::{files, origin, plan_report, runners, shapes};
+use crate::{files, origin, plan_report, runners, shapes, stores};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -59,7 +59,7 @@ impl Compile {
         };
         let output =
             self.output.unwrap_or_else(|| Path::new(path.file_name().unwrap_or_default()).with_extension("rtvm"));
-        files::check_module_output(&output, chain!(&self.samples.inputs, &self.options.calibrate))?;
+        files::check_output(&output, files::Kind::Module, chain!(&self.samples.inputs, &self.options.calibrate))?;
 
         let mut source = loading::read_as_compiled(&path, &self.options)?;
         if let Source::Onnx { metadata, .. } = &mut source {
@@ -78,6 +78,7 @@ impl Compile {
             plan => {
                 let plan = plan?;
                 print_records(&model, &plan, store.is_some())?;
+                store.iter().for_each(|store| stores::tell_if_unused(store, &plan));
                 plan_report::print_placement(&model, &plan)?;
             }
         }
@@ -135,6 +136,7 @@ fn recall(store: &Path) -> Result<(PathBuf, Remembered)> {
         "The last tuning in {store} was of {} with --target {target} --precision {precision}{shapes}",
         model.display()
     )))?;
+    ensure!(model.is_file(), "{} is no longer there; name the model to compile, with those options", model.display());
     Ok((model, remembered))
 }
 

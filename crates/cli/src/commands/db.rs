@@ -108,7 +108,7 @@ fn list(store: &Store) -> Result<()> {
 fn export(store: &Store, best: bool, file: Option<&Path>) -> Result<()> {
     let which = if best { Export::Best } else { Export::All };
     if let Some(path) = file {
-        files::check_output(path, [])?;
+        files::check_output(path, files::Kind::Text, [])?;
         return files::write(path, |file| {
             store.export(which, &mut BufWriter::new(file)).map(drop).map_err(io::Error::other)
         });

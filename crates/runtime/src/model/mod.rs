@@ -106,6 +106,12 @@ impl Model {
         seeds::inputs(self.graph(), &self.options().bind(self.graph(), shapes)?, self.has_cuts())
     }
 
+    /// Fails as a run would, if these have a wrong type or shape. They are in the graph's order.
+    pub fn check_inputs(&self, inputs: &[Tensor]) -> Result<()> {
+        shapes::bind_tensors(self.graph(), inputs)?;
+        self.options().check_ranges(self.graph(), inputs.iter().map(Tensor::shape))
+    }
+
     /// The outputs, in the graph's order.
     pub fn run(&self, inputs: &[(&str, &Tensor)]) -> Result<Vec<Tensor>> {
         self.engine.run(&shapes::in_order(self.graph(), inputs)?, &mut Record::default())

@@ -9,7 +9,9 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::memory::{ALIGNMENT, MappedFile};
 use crate::team::Team;
 
-pub const MAGIC: &[u8; 8] = b"\x89RTVM\r\n\x1a";
+const MAGIC: &[u8; 8] = b"\x89RTVM\r\n\x1a";
+/// What is left of the magic bytes when a transfer has converted line ends.
+pub const SIGNATURE: &[u8] = MAGIC.split_at(5).0;
 const VERSION: u64 = 1;
 
 /// The header's fields are little-endian 64-bit numbers, at these offsets.
@@ -69,13 +71,16 @@ pub fn write(file: &mut File, manifest: &[u8], graph: &str, weights: &[&[u8]], t
 
 /// Finds the sections, or says why `bytes` are not a whole module that this version can read.
 pub fn read(bytes: &[u8], mapping: Option<&MappedFile>, team: &Team) -> Result<Sections, String> {
-    if !bytes.starts_with(MAGIC) {
+    if !bytes.starts_with(SIGNATURE) {
         return Err("this is not an rtvm module; make one with `rtvm compile`".to_owned());
     }
     let field = |at: usize| {
         let field = bytes.get(at..).and_then(<[u8]>::first_chunk);
         field.map(|&field| u64::from_le_bytes(field)).ok_or_else(|| damaged("it ends within its header"))
     };
+    if field(0)?.to_le_bytes() != *MAGIC {
+        return Err(damaged("its line ends were converted, as if it were text"));
+    }
     match field(VERSION_AT)? {
         VERSION => {}
         0 => return Err(damaged("its format version is 0")),

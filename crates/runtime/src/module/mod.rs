@@ -102,7 +102,7 @@ struct Weight {
 impl Module {
     /// Whether a file that starts with these bytes, eight or more, is meant to be a module.
     pub fn is_module(start: &[u8]) -> bool {
-        start.starts_with(container::MAGIC)
+        start.starts_with(container::SIGNATURE)
     }
 
     /// Maps the file, which must not be written to in place while a model made from it lives.

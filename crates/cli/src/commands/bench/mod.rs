@@ -11,7 +11,6 @@ mod peer;
 mod report;
 mod results;
 mod site;
-
 mod sweep;
 mod tuning_curve;
 mod turns;
@@ -20,7 +19,7 @@ pub mod twin;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use itertools::{Itertools, chain, iproduct};
 use rtvm::internal::Source;
 
@@ -32,7 +31,6 @@ use self::site::Site;
 use self::tuning_curve::TuningCurve;
 use self::turns::Effort;
 use self::twin::Recipe;
-
 use crate::loading::Loaded;
 use crate::options::{CompileOptions, RecordOptions, parse_positive, parse_time};
 use crate::runners::RunnerOption;
@@ -131,8 +129,9 @@ impl Bench {
         let saved: Vec<_> = self.from.iter().map(|path| results::read(path)).try_collect()?;
         saved.into_iter().flatten().try_for_each(&mut add)?;
         let session = Session::now();
-        let measured = iproduct!(&self.models, self.compilations.each())
-            .try_for_each(|(path, options)| self.measure(path, options, &session, &mut add));
+        let measured = iproduct!(&self.models, self.compilations.each()).try_for_each(|(path, options)| {
+            self.measure(path, options, &session, &mut add).map_err(|error| self.blame(path, error))
+        });
 
         // What a long sweep has found is kept, even if its end fails.
         if !results.is_empty() {
@@ -159,11 +158,20 @@ impl Bench {
         if self.profile.is_some() && modules * self.load.batch.len().max(1) > 1 {
             bail!(WrongUsage("--profile writes one trace; give one model, batch, precision and thread count".into()));
         }
+        for model in &self.models {
+            model.metadata().with_context(|| format!("{}: cannot read it", model.display()))?;
+        }
         let sources = || chain!(&self.load.inputs, &self.compilations.common.calibrate);
         for file in self.outputs.files().map(|(file, _)| file).chain(&self.profile) {
-            files::check_output(file, sources())?;
+            files::check_output(file, files::Kind::Text, sources())?;
         }
-        self.trtexec.save_engine.iter().try_for_each(|file| files::check_module_output(file, sources()))
+        self.trtexec.save_engine.iter().try_for_each(|file| files::check_output(file, files::Kind::Module, sources()))
+    }
+
+    /// Among several models, says which has failed, unless the error does.
+    fn blame(&self, model: &Path, error: anyhow::Error) -> anyhow::Error {
+        let name = model.display().to_string();
+        if self.models.len() > 1 && !error.to_string().starts_with(&name) { error.context(name) } else { error }
     }
 
     /// One compiled model, at each batch and number of streams.
@@ -184,6 +192,9 @@ impl Bench {
         }
         if self.trtexec.skip_inference {
             return Ok(());
+        }
+        if self.runner.runner.is_none() {
+            model.hardware().require_present()?;
         }
         let effort = Effort {
             warmup_runs: self.warmup,

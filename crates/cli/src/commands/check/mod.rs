@@ -23,7 +23,7 @@ use crate::loading::Loaded;
 use crate::options::{CompileOptions, RecordOptions, parse_positive};
 use crate::table::Table;
 use crate::terminal::{self, count};
-use crate::{comparison, origin};
+use crate::{comparison, origin, stores};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -90,6 +90,9 @@ impl Check {
         let inputs = Inputs::read_or_seeded(&model, self.inputs.as_deref())?;
         let actual = model.run(&inputs.named())?;
         model.tell_notices();
+        if let Some(store) = self.records.store() {
+            stores::tell_if_unused(store, model.prepare_on(inputs.tensors())?.plan());
+        }
         let expected = rtvm_ops::run_graph(&reference, inputs.tensors()).context("the reference failed")?;
 
         let tolerance = self.options.tolerance(model.options().passes.precision);

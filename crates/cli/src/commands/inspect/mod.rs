@@ -4,7 +4,6 @@ mod drawing;
 mod summary;
 
 use std::fmt::Display;
-
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
@@ -79,7 +78,7 @@ impl Inspect {
             return self.print_ir(stage);
         }
         if let Some(file) = &self.svg {
-            files::check_output(file, chain!(&self.samples.inputs, &self.options.calibrate))?;
+            files::check_output(file, files::Kind::Text, chain!(&self.samples.inputs, &self.options.calibrate))?;
         }
         let source = loading::read_as_compiled(&self.model, &self.options)?;
         let model = Loaded::from_source(source, &self.options, self.records.store())?.sampled(&self.samples)?;

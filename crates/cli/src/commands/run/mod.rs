@@ -15,7 +15,7 @@ use crate::picture::Preparation;
 use crate::profile::{self, Profile};
 use crate::runners::{RunnerOption, Worker};
 use crate::table::{Table, or_dash};
-use crate::{WrongUsage, arrays, files, terminal};
+use crate::{WrongUsage, arrays, files, stores, terminal};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -75,6 +75,12 @@ impl Run {
             None => model.run(&inputs.named())?,
         };
         model.tell_notices();
+        if let Some(store) = self.records.store() {
+            match &worker {
+                Some(worker) => stores::tell_if_unused(store, &worker.first_run.plan),
+                None => stores::tell_if_unused(store, model.prepare_on(inputs.tensors())?.plan()),
+            }
+        }
 
         let named = model.graph().outputs.iter().map(|output| output.name.as_str()).zip(&outputs).collect_vec();
         if let Some(file) = &self.outputs {
@@ -99,7 +105,8 @@ impl Run {
             bail!(WrongUsage("a trace is not written through --runner; give --profile no file, or --json".into()));
         }
         let sources = || chain!(&self.inputs, &self.image, &self.options.calibrate);
-        chain!(&self.outputs, self.trace()).try_for_each(|file| files::check_output(file, sources()))
+        self.outputs.iter().try_for_each(|file| files::check_output(file, files::Kind::Arrays, sources()))?;
+        self.trace().map_or(Ok(()), |file| files::check_output(file, files::Kind::Text, sources()))
     }
 
     fn trace(&self) -> Option<&PathBuf> {

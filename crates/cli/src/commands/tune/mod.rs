@@ -10,7 +10,6 @@ use anyhow::Result;
 use rtvm_tune::{End, ModelTimes, Report, Runners, Settings, Store, Strategy};
 
 use self::progress::Progress;
-
 use crate::loading::Loaded;
 use crate::options::{CompileOptions, SampleOptions, parse_positive, parse_time};
 use crate::runners::{self, RunnerTimeout};
@@ -88,10 +87,12 @@ impl Tune {
         model.plan()?;
         model.tell_notices();
         let tuning = last_tuning::describe(&self.model, &model, &self.options, &self.samples);
+        let log = log_option(&self.log);
         let next = match &tuning {
-            Ok(_) => next_command(&self.log),
+            Ok(_) => format!("Next: rtvm compile --apply-best{log}"),
             Err(reason) => format!(
-                "Next: rtvm compile MODEL --apply-best, with the same options. The store cannot remember them: {reason}"
+                "Next: rtvm compile MODEL --apply-best{log}, with the same options. The store cannot remember them: \
+                 {reason}"
             ),
         };
 
@@ -122,12 +123,12 @@ impl Tune {
     }
 }
 
-fn next_command(log: &Path) -> String {
-    const NEXT: &str = "Next: rtvm compile --apply-best";
+/// As it would be typed after a command, if it must be.
+fn log_option(log: &Path) -> String {
     if log == stores::DEFAULT {
-        NEXT.to_owned()
+        String::new()
     } else {
-        format!("{NEXT} --log {}", terminal::shell_word(&log.to_string_lossy()))
+        format!(" --log {}", terminal::shell_word(&log.to_string_lossy()))
     }
 }
 
