@@ -51,8 +51,7 @@ fn saved_results_become_every_kind_of_report() {
     check_markdown(&here);
 
     if Command::new("chromium").arg("--version").output().is_err() {
-        assert!(std::env::var_os("CI").is_none(), "chromium is missing; scripts/setup-system installs it");
-        return eprintln!("skipped the page and the chart: chromium is not installed");
+        return rtvm_cpu_rig::skip("the page and the chart need chromium; run scripts/setup-system");
     }
     let seen =
         python().arg("tests/browser.py").args(["all.html", "all.svg"].map(|file| here.path(file))).output().unwrap();

@@ -23,8 +23,7 @@ impl Server {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let places = std::env::split_paths(&path).chain(["/usr/sbin".into()]);
         let Some(sshd) = places.map(|folder| folder.join("sshd")).find(|program| program.is_file()) else {
-            assert!(std::env::var_os("CI").is_none(), "this test needs openssh-server");
-            eprintln!("skipped: there is no sshd");
+            rtvm_cpu_rig::skip("there is no sshd; run scripts/setup-system");
             return None;
         };
         // As root, sshd insists on this empty folder, which only its service makes.

@@ -8,8 +8,7 @@ fn adapter() -> Option<Sandbox> {
     if here.ok("devices").stdout.contains("(software)") {
         return Some(here);
     }
-    assert!(std::env::var_os("CI").is_none(), "there is no software adapter; run scripts/setup-system");
-    eprintln!("skipped: there is no software adapter; install mesa-vulkan-drivers");
+    rtvm_cpu_rig::skip("there is no software adapter; run scripts/setup-system");
     None
 }
 

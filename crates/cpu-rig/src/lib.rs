@@ -13,7 +13,7 @@ mod qemu;
 mod tools;
 
 use rtvm_kir::{Cpu, Kernel, Memory};
-pub use tools::{assemble, llvm};
+pub use tools::{assemble, llvm, skip};
 
 /// As an f32 it is NaN.
 pub const POISON: u8 = 0xff;

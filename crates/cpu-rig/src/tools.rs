@@ -3,14 +3,19 @@
 use std::io::{Seek, Write};
 use std::process::Command;
 
-/// Without the program a test is skipped aloud, and in CI it fails.
+/// Says aloud that a test lacks what it needs. In CI the test fails instead.
+#[track_caller]
+pub fn skip(reason: &str) {
+    assert!(std::env::var_os("CI").is_none(), "{reason}");
+    // The test harness captures only the printing macros.
+    std::io::stderr().write_all(format!("skipped: {reason}\n").as_bytes()).unwrap();
+}
+
+/// Calls [`skip`] if it is not.
 pub fn is_installed(program: &str) -> bool {
     let is_there = Command::new(program).arg("--help").output().is_ok();
     if !is_there {
-        let message = format!("{program} is not installed; run scripts/setup-system");
-        assert!(std::env::var_os("CI").is_none(), "{message}");
-        // The test harness captures only the printing macros.
-        std::io::stderr().write_all(format!("skipped: {message}\n").as_bytes()).unwrap();
+        skip(&format!("{program} is not installed; run scripts/setup-system"));
     }
     is_there
 }

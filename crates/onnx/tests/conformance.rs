@@ -158,8 +158,7 @@ fn run(python: &Path, script: &str, faults: &mut Vec<String>) -> Vec<(Case, Verd
 fn every_case_is_right_or_refused() {
     let python = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../.venv/bin/python");
     if !python.exists() {
-        assert!(std::env::var_os("CI").is_none(), "ONNX's node tests need .venv; run scripts/setup");
-        return eprintln!("skipped: ONNX's node tests need .venv; run scripts/setup");
+        return rtvm_cpu_rig::skip("ONNX's node tests need .venv; run scripts/setup");
     }
     let mut faults = Vec::new();
     let [standard, peer] = ["node_cases.py", "peer_cases.py"].map(|script| run(&python, script, &mut faults));

@@ -22,8 +22,7 @@ fn under(limits: &str, body: impl FnOnce()) {
     if Hardware::resolve(TARGET, None).unwrap().present {
         return with_environment(&[(WGPU_LIMITS, limits.as_ref())], body);
     }
-    assert!(std::env::var_os("CI").is_none(), "there is no software adapter; run scripts/setup-system");
-    eprintln!("skipped: there is no software adapter; install mesa-vulkan-drivers");
+    rtvm_cpu_rig::skip("there is no software adapter; run scripts/setup-system");
 }
 
 fn on_gpu(graph: Graph) -> Model {

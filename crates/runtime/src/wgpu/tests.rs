@@ -13,8 +13,7 @@ fn a_lost_device_is_an_error_for_all_that_uses_it() {
     };
     let model = load().unwrap();
     let Some(adapter) = model.hardware().adapter else {
-        assert!(std::env::var_os("CI").is_none(), "there is no adapter; run scripts/setup-system");
-        return eprintln!("skipped: there is no adapter; install mesa-vulkan-drivers");
+        return rtvm_cpu_rig::skip("there is no adapter; run scripts/setup-system");
     };
     let run = |model: &Model, rows| model.run(&[("x", &rtvm_ops::random(DType::F32, &[rows, 8], 0))]);
     run(&model, 1).unwrap();
