@@ -60,6 +60,11 @@ impl Space {
         })
     }
 
+    /// Whether only a measurement may change this knob from the default's value.
+    pub fn is_left_to_tuner(&self, knob: &str) -> bool {
+        self.template.is_left_to_tuner(knob)
+    }
+
     /// The part of a schedule that decides how constants are packed.
     pub fn packing(&self, schedule: &Schedule) -> Schedule {
         let decides = |(name, _): &(&String, &i64)| self.template.packing_knobs().contains(&name.as_str());

@@ -109,7 +109,9 @@ impl Lineage {
             let inherited =
                 inherited.map(|(schedule, seconds)| (seconds / FOR_UNPACKED, ancestor.heir(schedule, false)));
             let repacked = default.clone().into_iter().chain(ancestor.packing.clone()).collect();
-            let fresh = space.fitted(&repacked, &|_| true).map(|(schedule, seconds)| (seconds, default_heir(schedule)));
+            let is_default = ancestor.packing == space.packing(&default);
+            let heir = |schedule| if is_default { default_heir(schedule) } else { ancestor.heir(schedule, false) };
+            let fresh = space.fitted(&repacked, &|_| true).map(|(schedule, seconds)| (seconds, heir(schedule)));
             let allowed = match self.packings.contains(&ancestor.packing) {
                 true if self.packings.len() >= MOST_PACKINGS => f64::INFINITY,
                 true => FOR_PACKED,

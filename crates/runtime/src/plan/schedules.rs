@@ -188,13 +188,16 @@ impl Limited<'_> {
 
     /// The analytic default, or failing that the most promising of a seeded draw that fits in the workspace.
     fn default(&self) -> Result<Built, String> {
-        let space = self.space;
-        self.build(space.default_schedule(), Source::Default).or_else(|reason| {
+        let (space, default) = (self.space, self.space.default_schedule());
+        let needs_no_measuring = |schedule: &Schedule| {
+            schedule.iter().all(|(knob, value)| !space.is_left_to_tuner(knob) || default[knob] == *value)
+        };
+        self.build(default.clone(), Source::Default).or_else(|reason| {
             let mut random = StdRng::seed_from_u64(0);
             let drawn =
                 (0..FRUGAL_DRAWS).map(|_| space.random_schedule(&mut random)).chain(space.default_of_each_algorithm());
-            let mut drawn: Vec<_> =
-                drawn.filter_map(|schedule| Some((space.estimate(&schedule).ok()?.seconds, schedule))).collect();
+            let estimated = |schedule| Some((space.estimate(&schedule).ok()?.seconds, schedule));
+            let mut drawn: Vec<_> = drawn.filter(needs_no_measuring).filter_map(estimated).collect();
             drawn.sort_by(|a, b| a.0.total_cmp(&b.0));
             drawn.into_iter().find_map(|(_, schedule)| self.build(schedule, Source::Default).ok()).ok_or(reason)
         })
