@@ -12,7 +12,7 @@ use super::views::Views;
 use crate::rewrite::{Rewriter, rewrite};
 use crate::simplify::batch_norm;
 use crate::simplify::integer::regions::is_nearest;
-use crate::{Backend, constants};
+use crate::{Backend, Device, constants};
 
 /// Whole numbers below this are the same in fp32, and no other integer rounds to one of them.
 const EXACT_INTEGERS: usize = 1 << f32::MANTISSA_DIGITS;
@@ -26,7 +26,8 @@ pub(super) fn run(graph: &Graph, backend: &dyn Backend, views: Views) -> Result<
         }
         if let Op::Conv(conv) = &node.op {
             let input = graph.ty(node.inputs[0]);
-            return movement::overhangs_much(conv)
+            return backend.device() == Device::Cpu
+                && movement::overhangs_much(conv)
                 && views.suit(input.dtype)
                 && !input.shape.contains(&Dim::ZERO)
                 && backend.supports(graph, node).is_ok();

@@ -205,6 +205,7 @@ fn a_window_that_overhangs_much_gets_its_padding_written_out() {
     takes(&conv(1, "[0,130]"), "neg copy conv");
     takes(&conv(1, "[64,64]"), "neg+conv");
     takes(&conv(4, "[65,65]"), "neg+conv");
+    assert_eq!(steps(&compiled(&GPU, 1, &conv(1, "[65,65]"))), ["to gpu", "neg+conv", "to cpu"]);
     // Integers are padded with their zero point.
     let bytes = "weights %w: i8[2,3,131]; const %zero: u8[] = [7]; %n = cast(%x) {to=u8}";
     takes(&format!("{bytes}; %y = conv(%n, %w, %zero) {}", window(1, "[65,65]")), "cast copy copy conv");
