@@ -117,7 +117,7 @@ def parse() -> argparse.Namespace:
     add("--target", choices=["cuda", "cpu"], help="default: cuda if there is such a device")
     add("--budget", type=int, metavar="SECONDS", help=f"of each tuning; default: {BUDGET}, or {QUICK_BUDGET} if quick")
     add("--quick", action="store_true", help="two runs and three batches: shows that it works, and measures nothing")
-    add("--out", type=Path, default=os.environ.get("OUT") or ROOT / "target" / "studies", help="default: %(default)s")
+    add("--out", type=Path, default=ROOT / "target" / "studies", help="default: %(default)s")
     given = parser.parse_args()
     places = [given.rtvm] if given.rtvm else [str(ROOT / "target" / "release" / "rtvm"), "rtvm"]
     given.rtvm = next(filter(None, map(shutil.which, places)), None)

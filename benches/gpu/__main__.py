@@ -1,7 +1,6 @@
 """Checks, tunes and times rtvm on a GPU, beside PyTorch and, where they are installed, TensorRT and ONNX Runtime."""
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
@@ -37,7 +36,7 @@ def parse() -> tuple[Settings, list[str]]:
     add = parser.add_argument
     add("rtvm", type=Path, help="a release build of the rtvm command")
     add("parts", nargs="*", metavar="PART")
-    add("--out", type=Path, default=os.environ.get("OUT") or WORK / "out", help="for the results; default: $OUT")
+    add("--out", type=Path, default=WORK / "out", help="for the results; default: %(default)s")
     add("--work", type=Path, default=WORK, help="for models, stores and the results of earlier parts")
     add("--budget", type=int, default=120, metavar="SECONDS", help="of tuning for each case; default: %(default)s")
     add("--runs", type=int, default=500, help="timed runs of each engine; default: %(default)s")
