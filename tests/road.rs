@@ -184,6 +184,14 @@ fn a_store_that_serves_no_task_is_told_of() {
 }
 
 #[test]
+fn a_module_in_a_pipe_is_named() {
+    let here = Sandbox::new();
+    here.ok("compile small.onnx");
+    let piped = format!("cat small.rtvm | '{RTVM}' run /dev/stdin 2>&1 | grep 'compiled module.*not a pipe'");
+    succeed(here.program("sh").args(["-c", &piped]));
+}
+
+#[test]
 fn the_last_tunings_model_must_still_be_a_file() {
     let here = Sandbox::new();
     here.ok("tune small.onnx --trials 1");

@@ -73,10 +73,12 @@ def _launcher() -> list[str]:
     return [sys.executable, "-I", "-S", "-c", program]
 
 
-def _spelled(value: Any) -> str:
+def _spelled(option: str, value: Any) -> str:
     match value:
+        case Mapping() if option.endswith("shapes"):
+            return ",".join(f"{name}:[{','.join(map(str, shape))}]" for name, shape in value.items())
         case Mapping():
-            return ",".join(f"{name}:{'x'.join(map(str, shape))}" for name, shape in value.items())
+            raise errors.InvalidArgument(f"{option} takes no mapping; save arrays with numpy.savez and give the path")
         case timedelta():
             return str(value.total_seconds())
         case os.PathLike():
@@ -92,7 +94,7 @@ def _arguments(options: Mapping[str, Any]) -> list[str]:
             arguments.append(flag)
         elif value is not None and value is not False:
             arguments += [
-                f"{flag}={_spelled(each)}" for each in (value if isinstance(value, list | tuple) else [value])
+                f"{flag}={_spelled(name, each)}" for each in (value if isinstance(value, list | tuple) else [value])
             ]
     return arguments
 

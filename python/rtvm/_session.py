@@ -42,6 +42,8 @@ class InferenceSession:
                 raise errors.NoSuchFile(f"{os.fspath(path_or_bytes)}: there is no such file")
         else:
             raise TypeError(f"a model is a path or bytes, not {type(path_or_bytes).__name__}")
+        if not isinstance(sess_options, SessionOptions | None):
+            raise TypeError(f"sess_options is a {type(sess_options).__name__}; name providers as providers=[...]")
         self._options = sess_options or SessionOptions()
         self._load(providers, provider_options)
         if self._options.optimized_model_filepath:
@@ -78,7 +80,9 @@ class InferenceSession:
         """The named outputs, or all of them, as arrays that are the caller's to keep."""
         if run_options is not None:
             _check(run_options)
-        feed = input_feed if type(input_feed) is dict else dict(input_feed)
+        feed = input_feed if type(input_feed) is dict else self._as_dict(input_feed)
+        if isinstance(output_names, str):
+            raise errors.InvalidArgument(f"the outputs are a list of names, or None for all; give ['{output_names}']")
         return self._session.run(output_names, feed, self._convert)
 
     def run_with_ort_values(
@@ -90,7 +94,7 @@ class InferenceSession:
         """Like `run`. The outputs are on the CPU."""
         _check(run_options)
         destinations = [(name, "cpu", None) for name in output_names or [port.name for port in self.get_outputs()]]
-        outputs = self._session.run_bound(destinations, dict(input_dict_ort_values), self._convert)
+        outputs = self._session.run_bound(destinations, self._as_dict(input_dict_ort_values), self._convert)
         return [OrtValue(output) for output in outputs]
 
     def run_async(
@@ -102,7 +106,7 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> None:
         """Runs on a new thread, which then calls `callback(outputs, user_data, error)`. On success `error` is empty."""
-        feed = dict(input_feed)
+        feed = self._as_dict(input_feed)
 
         def work() -> None:
             try:
@@ -123,6 +127,12 @@ class InferenceSession:
             raise errors.InvalidArgument("no output is bound; call bind_output first")
         outputs = self._session.run_bound(destinations, iobinding._inputs, self._convert)
         iobinding._results = dict(zip(iobinding._destinations, outputs, strict=True))
+
+    def _as_dict(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        if not hasattr(feed, "keys"):
+            example = ", ".join(f"'{name}': ..." for name in self._input_types)
+            raise errors.InvalidArgument(f"the inputs must be named, as in {{{example}}}, not a {type(feed).__name__}")
+        return dict(feed)
 
     def _convert(self, name: str, given: Any) -> _native.Value:
         if name not in self._input_types:

@@ -58,11 +58,19 @@ def test_failures_are_exceptions_with_the_commands_words(net, monkeypatch):
         rtvm.tune(net, budgit=3)
     with pytest.raises(errors.Fail, match=r"input 'x'.*axis 1"):
         rtvm.compile(net, shapes={"x": [1, 3, 12, 12]})
+    with pytest.raises(errors.InvalidArgument, match=r"calibrate.*numpy\.savez"):
+        rtvm.compile(net, precision="int8", calibrate={"x": np.ones(3)})
     with pytest.raises(errors.NoSuchFile, match="absent"):
         rtvm.compile("absent.onnx")
     monkeypatch.setenv("RTVM_TUNING_STORE", "absent.db")
     with pytest.raises(errors.Fail, match=r"absent\.db"):
         rtvm.InferenceSession(net)
+
+
+def test_a_scalar_has_a_shape_too(model):
+    Path("scaling.onnx").write_bytes(model("(float[N] x, float s) => (float[N] y) { y = Mul (x, s) }"))
+    session = rtvm.InferenceSession(rtvm.compile("scaling.onnx", shapes={"x": [2], "s": ()}))
+    assert session.run(None, {"x": [1, 2], "s": 3})[0].tolist() == [3, 6]
 
 
 def test_ctrl_c_stops_a_tuning_and_keeps_its_trials(net, start, command):

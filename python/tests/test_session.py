@@ -98,6 +98,9 @@ def test_code_for_onnx_runtime_runs_as_it_is(net, x, level):
         (None, {"x": [[1, 2, 3], [4]]}, r"input 'x'.*list"),
         (None, {"x": [[1, None, 3]]}, r"input 'x'.*no number"),
         (None, {"x": None}, r"input 'x'.*NoneType"),
+        (None, np.ones((1, 3), "f"), r"named, as in \{'x': \.\.\.\}, not a ndarray"),
+        ({"x": np.ones((1, 3), "f")}, None, r"named, as in"),
+        ("y", {"x": np.ones((1, 3), "f")}, r"give \['y'\]"),
     ],
 )
 def test_a_wrong_run_says_what_is_wrong(relu, outputs, feed, message):
@@ -119,6 +122,8 @@ def test_a_wrong_model_raises_onnx_runtimes_exception(model, net):
     ]:
         with pytest.raises(kind, match=message):
             rtvm.InferenceSession(source)
+    with pytest.raises(TypeError, match=r"providers=\["):
+        rtvm.InferenceSession(net, ["CPUExecutionProvider"])
 
 
 def test_a_node_that_fails_is_named_and_the_session_goes_on(model):

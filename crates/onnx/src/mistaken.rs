@@ -25,6 +25,9 @@ pub(crate) fn other_format(head: &[u8]) -> Option<&'static str> {
         _ if at(0, b"PK\x03\x04") && head.windows(8).any(|name| name == b"data.pkl") => PYTORCH,
         _ if at(0, b"PK\x03\x04") => "it is a zip archive; unpack it, or export the network in it to ONNX",
         _ if at(0, b"\x1f\x8b") => "it is a gzip archive; unpack it first",
+        _ if at(0, b"\x89RTVM") => {
+            "it is a compiled module, which must be a file, not a pipe, and cannot stand for its ONNX file"
+        }
         [0x80, 2..=5, ..] => PYTORCH,
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => {
             "it is a safetensors file, with weights and no graph; export the network to ONNX"
