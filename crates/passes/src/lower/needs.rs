@@ -1,6 +1,6 @@
 //! What each step asks of the way that its operands and its result lie.
 
-use rtvm_ir::{Layout, Node, Op, ValueId};
+use rtvm_ir::{DType, Layout, Node, Op, ValueId};
 
 use super::nest;
 use super::placement::{Access, Placement};
@@ -118,9 +118,10 @@ pub(super) fn preference(plan: &Plan, group: &Group) -> Option<Layout> {
     Some(plan.backend_of(group)?.preferred_layout(plan.graph, anchor)).filter(|&layout| layout != Layout::Plain)
 }
 
+/// Kernels read 16-bit floats too, but write none, so no copy could bring those into blocks.
 pub(super) fn can_block(plan: &Plan, value: ValueId) -> bool {
     let ty = plan.graph.ty(value);
-    ty.rank() >= 3 && (ty.dtype.is_float() || ty.dtype.is_byte())
+    ty.rank() >= 3 && (ty.dtype == DType::F32 || ty.dtype.is_byte())
 }
 
 fn is_windowed(anchor: Option<&Node>) -> bool {

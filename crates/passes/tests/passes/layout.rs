@@ -81,3 +81,9 @@ fn one_pixel_of_whole_blocks_is_plain_and_blocked_at_once() {
     assert_eq!(squeeze(16), ["reduce p>p", "conv b>b", "mul pp>p"]);
     assert_eq!(squeeze(12), ["reduce p>p", "copy p>b", "conv b>p", "mul pp>p"]);
 }
+
+#[test]
+fn half_precision_inputs_are_not_copied_into_blocks() {
+    let lines = ["input %h: f16[2,12,5]", "%a = cast(%h) {to=f32}", "%y = conv(%a, %dense) {groups=1, SAME}"];
+    assert_eq!(layouts(&lines), ["cast+conv p>p"]);
+}
