@@ -8,6 +8,9 @@ use super::placement::Placement;
 use super::views::Views;
 use crate::rewrite::rewrite;
 
+/// Later passes walk a chain of views anew for each reader, and recurse along it.
+const LONGEST_CHAIN: usize = 64;
+
 pub(super) fn is_copy(graph: &Graph, node: &Node) -> bool {
     matches!(node.op, Op::Cast(cast) if cast.to == graph.ty(node.inputs[0]).dtype)
 }
@@ -16,14 +19,19 @@ pub(super) fn is_copy(graph: &Graph, node: &Node) -> bool {
 pub(super) fn run(graph: &Graph, views: Views) -> Result<Option<Graph>> {
     let mut placements: Vec<Option<Placement>> = vec![None; graph.values.len()];
     let mut needs_copy = vec![false; graph.values.len()];
+    let mut chain_lengths = vec![0; graph.values.len()];
     for node in graph.nodes.iter().filter(|node| views.absorb(graph, node)) {
         let (operand, result) = (node.inputs[0], node.output());
-        let viewed = placements[operand.0].as_ref().map(|placement| placement.through(graph, node));
+        let is_too_long = chain_lengths[operand.0] == LONGEST_CHAIN;
+        chain_lengths[result.0] = if is_too_long { 1 } else { chain_lengths[operand.0] + 1 };
+        let earlier = placements[operand.0].as_ref().filter(|_| !is_too_long);
+        let viewed = earlier.map(|placement| placement.through(graph, node));
         needs_copy[result.0] = matches!(viewed, Some(None));
         let from_dense = || Placement::dense(&graph.ty(operand).extents(), Layout::Plain).through(graph, node);
         placements[result.0] = viewed.flatten().or_else(from_dense);
         // A Reshape that is the end of the chain may yet be written in place, and is otherwise copied for its reader.
         needs_copy[result.0] &= !matches!(node.op, Op::Reshape(_));
+        needs_copy[result.0] |= is_too_long;
     }
     if !needs_copy.contains(&true) {
         return Ok(None);

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use rtvm_ir::{Graph, Layout};
 use rtvm_passes::{Options, Program, Work, simplify};
 
-use crate::support::{CPU, GPU, Kernels, error, execute, graph, inputs, lower, steps};
+use crate::support::{CPU, GPU, Kernels, error, execute, graph, inputs, lower, lowered, steps};
 
 /// `CONV(%x, 8, 16)` is a convolution from 8 channels to 16, and `PART(%x, 8, 4)` the 4 channels of `f32[N,_,6]` from the 8th.
 fn parsed(batch: &str, lines: &str) -> Graph {
@@ -217,4 +217,14 @@ fn a_backend_without_views_gets_none() {
     let program =
         compiled(&backend, 2, &format!("%a = neg(%x); %j = concat(%a, %x) {{axis=1}}; %y = transpose(%j) {TURN}"));
     assert_eq!(steps(&program), ["neg", "host concat", "host transpose"]);
+}
+
+#[test]
+fn a_very_long_chain_of_views_needs_no_deep_stack() {
+    let link = |at: usize| {
+        format!("%t{at} = transpose(%x{at}) {{perm=[1,0]}}\n%x{} = reshape(%t{at}) {{shape=[2,3]}}", at + 1)
+    };
+    let graph = graph(&format!("input %x0: f32[2,3]\n{}\noutput y = %x1001", (0..1001).map(link).join("\n")));
+    let thread = std::thread::Builder::new().stack_size(256 << 10);
+    thread.spawn(move || lowered(&graph, &CPU, &Options::default())).unwrap().join().unwrap();
 }
