@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use rtvm_ir::{Graph, Node, Op, Result};
+use rtvm_ir::{Cast, CompareOp, DType, Graph, Node, Op, Require, Result};
 
 /// Repeats each such check on the graph's first output.
 pub(crate) fn keep_checks(graph: &mut Graph) -> Result<()> {
@@ -16,14 +16,26 @@ pub(crate) fn keep_checks(graph: &mut Graph) -> Result<()> {
             node.inputs.iter().for_each(|input| is_read[input.0] = true);
         }
     }
-    let checks = graph.nodes.iter().filter(|node| matches!(node.op, Op::Require(_))).cloned();
-    let (live, dead): (Vec<_>, Vec<_>) = checks.partition(|check| is_read[check.output().0]);
-    let mut checked: HashSet<_> = live.iter().map(|check| check.inputs[1]).collect();
-    for Node { name, op, inputs, origins, .. } in dead {
-        let conditions = inputs[1];
+    let checks = graph.nodes.iter().filter(|node| has_check(node)).cloned();
+    let (live, dead): (Vec<_>, Vec<_>) = checks.partition(|check| check.outputs.iter().any(|output| is_read[output.0]));
+    let requires = live.iter().filter(|check| matches!(check.op, Op::Require(_)));
+    let mut checked: HashSet<_> = requires.map(|check| check.inputs[1]).collect();
+    for Node { name, op, inputs, outputs, origins } in dead {
+        let mut add = |op: Op, inputs| graph.add_node(name.clone(), op, inputs, origins.clone()).map(Node::output);
+        let (op, conditions) = if let Op::Require(_) = op {
+            (op, inputs[1])
+        } else {
+            // A check inside a body needs only that its node runs, so this one always holds.
+            let flags = add(Cast { to: DType::Bool }.into(), vec![outputs[0]])?;
+            (Require { message: String::new() }.into(), add(CompareOp::Equal.into(), vec![flags, flags])?)
+        };
         if let Some(first) = graph.outputs.first().filter(|_| checked.insert(conditions)) {
             graph.outputs[0].value = graph.add_node(name, op, vec![first.value, conditions], origins)?.output();
         }
     }
     Ok(())
+}
+
+fn has_check(node: &Node) -> bool {
+    matches!(node.op, Op::Require(_)) || node.op.bodies().iter().flat_map(|body| &body.nodes).any(has_check)
 }

@@ -195,8 +195,15 @@ fn a_value_that_is_only_measured_keeps_its_check() {
     let direct = measured.iter().fold(Onnx::new(17).input("x", "n 2"), |model, line| model.node(line, &[]));
     let branches = ["then_branch", "else_branch"]
         .map(|name| subgraph(name, "", &["s = Squeeze x", "t = Shape s", "u = Size t"], "u"));
-    let nested = Onnx::new(17).input("x", "n 2").node("m = ReduceMax x", &[]).node("c = Cast m", &[int("to", 9)]);
-    for (model, expected) in [(direct, vec![3.0, 2.0]), (nested.node("y = If c", &branches), vec![2.0])] {
+    let choose = |line, branches: &[_]| {
+        let model = Onnx::new(17).input("x", "n 2").node("m = ReduceMax x", &[]);
+        model.node("c = Cast m", &[int("to", 9)]).node(line, branches)
+    };
+    let squeezing = ["then_branch", "else_branch"].map(|name| subgraph(name, "", &["s = Squeeze x"], "s"));
+    let outside = choose("r = If c", &squeezing).node("t = Shape r", &[]).node("y = Size t", &[]);
+    for (model, expected) in
+        [(direct, vec![3.0, 2.0]), (choose("y = If c", &branches), vec![2.0]), (outside, vec![2.0])]
+    {
         assert_eq!(model.run(&[3, 2], &[0.0; 6]), expected);
         let simplified = rtvm_passes::simplify(model.import(), &Default::default()).unwrap();
         let error = rtvm_ops::run_graph(&simplified, &[Tensor::from_vec([1, 2], vec![0f32; 2])]).unwrap_err();
