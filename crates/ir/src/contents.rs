@@ -77,10 +77,12 @@ pub(crate) fn infer(graph: &Graph, op: &Op, inputs: &[ValueId], result: &TensorT
             places.map(|place| element(op, &operands, place)).collect::<Option<_>>()?
         }
     };
-    // Tensors wrap where `Dim` saturates, so anything that may have overflowed is unknown.
-    let limit = if result.dtype == DType::I32 { i32::MAX.into() } else { i64::MAX - 1 };
+    // Tensors wrap where `Dim` saturates, so anything that may overflow is unknown. An expression leaves room for its symbols.
+    let (of_numbers, of_expressions) =
+        if result.dtype == DType::I32 { (i32::MAX as u64, 1 << 20) } else { (i64::MAX as u64 - 1, 1 << 40) };
+    let fits = |x: &Dim| x.largest_number() <= if x.as_i64().is_some() { of_numbers } else { of_expressions };
     let computed = matches!(op, Op::Unary(_) | Op::Binary(_) | Op::Cast(_) | Op::Reduce(_));
-    let exact = |x: &Dim| x.is_tractable() && x.as_i64().is_none_or(|x| !computed || (-limit..=limit).contains(&x));
+    let exact = |x: &Dim| x.is_tractable() && (!computed || fits(x));
     (elements.len() == len && elements.iter().all(exact)).then_some(elements)
 }
 

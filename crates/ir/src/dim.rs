@@ -206,6 +206,11 @@ impl Dim {
         self.size() <= LARGEST
     }
 
+    /// The largest magnitude of the constant and the coefficients.
+    pub(crate) fn largest_number(&self) -> u64 {
+        self.terms().iter().map(|term| term.coefficient.unsigned_abs()).fold(self.constant.unsigned_abs(), u64::max)
+    }
+
     pub(crate) fn term_count(&self) -> usize {
         (self.terms().len() + usize::from(self.constant != 0)).max(1)
     }

@@ -130,9 +130,12 @@ fn shape_arithmetic_is_followed() {
          %target = concat(%vector, %rest) {axis=0}
          %halves = div(%target, %two)
          %wrapped = mul(%rest, %two)
+         %may_wrap = mul(%batch, %rest)
          output halves = %halves
-         output wrapped = %wrapped",
+         output wrapped = %wrapped
+         output may_wrap = %may_wrap",
     );
     assert_eq!(format!("{:?}", graph.as_dims(graph.outputs[0].value)), "Some([div(N,2), -3, 2305843009213693952])");
     assert_eq!(graph.as_dims(graph.outputs[1].value), None);
+    assert_eq!(graph.as_dims(graph.outputs[2].value), None);
 }
