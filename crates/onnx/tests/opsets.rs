@@ -25,6 +25,12 @@ fn attributes_that_later_became_inputs() {
 }
 
 #[test]
+fn clip_has_finite_default_bounds_before_opset_11() {
+    let model = Onnx::new(9).input("x", "2").node("y = Clip x", &[]);
+    assert_eq!(model.run(&[2], &[f32::NEG_INFINITY, f32::INFINITY]), [f32::MIN, f32::MAX].map(f64::from));
+}
+
+#[test]
 fn an_attribute_is_refused_once_it_has_become_an_input() {
     let model = Onnx::new(11).input("x", "2").node("y = Clip x", &[float("max", 6.0)]);
     assert_eq!(model.error(), "node 'Y' (Clip): the attribute 'max' is not supported");

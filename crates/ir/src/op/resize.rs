@@ -112,15 +112,19 @@ impl Resize {
 
     /// The indices that one element reads, with their weights.
     fn neighbours(&self, index: f32, scaling: Scaling) -> Vec<(usize, f32)> {
+        // A position this near the middle of two indices is a tie that rounding has moved, as in 1 / (2 / 7).
+        const TIE: f32 = 1e-6;
         let position = scaling.position(self.coordinates, index);
+        let is_tie = (position - position.floor() - 0.5).abs() <= TIE;
         let last = scaling.input as i64 - 1;
         if self.coordinates == Coordinates::TfCropAndResize && !(0.0..=last as f32).contains(&position) {
             return Vec::new();
         }
         let only = |index: f32| vec![((index as i64).clamp(0, last) as usize, 1.0)];
         let radius = match self.interpolation {
-            Interpolation::RoundPreferFloor => return only((position - 0.5).ceil()),
-            Interpolation::RoundPreferCeil => return only((position + 0.5).floor()),
+            Interpolation::RoundPreferFloor if is_tie => return only(position.floor()),
+            Interpolation::RoundPreferCeil if is_tie => return only(position.ceil()),
+            Interpolation::RoundPreferFloor | Interpolation::RoundPreferCeil => return only(position.round()),
             Interpolation::Ceil => return only(position.ceil()),
             Interpolation::FloorOrCeil if scaling.scale < 1.0 => return only(position.ceil()),
             Interpolation::Floor | Interpolation::FloorOrCeil => return only(position.floor()),

@@ -102,9 +102,9 @@ fn cast<'s>(s: &'s Site<'s>, to: DType) -> Result<Term<'s>> {
 
 fn clip<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let mut x = s.input(0);
-    for (index, name, op) in [(1, "min", BinaryOp::Max), (2, "max", BinaryOp::Min)] {
+    for (index, name, default, op) in [(1, "min", f32::MIN, BinaryOp::Max), (2, "max", f32::MAX, BinaryOp::Min)] {
         x = if s.opset < 11 {
-            s.attributes.float(name)?.map_or(x, |bound| x.with(op, f64::from(bound)))
+            x.with(op, s.attributes.float_or(name, default)?)
         } else {
             s.optional_input(index).map_or(x, |bound| x.with(op, bound.reshape([])))
         };

@@ -108,11 +108,14 @@ fn grouped<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {
     let (new, total) = (q.extent(2)?, s.input(6).cast(DType::I64).reshape([]));
     let lengths = s.input(5).cast(DType::I64).reshape([q.extent(0)?, Dim::ONE]) + 1.0;
     // A first prompt starts at 0, however short a padded row of it is.
-    let cached = (lengths - &new).only_where(!total.equal(&new), 0.0);
+    let is_prompt = total.equal(&new);
+    let cached = (lengths - &new).only_where(!is_prompt, 0.0);
     let places = cached + s.iota(&new);
     let interleaved = s.attributes.flag_or("rotary_interleaved", false)?;
     let tables = [7, 8].map(|index| s.optional_input(index));
-    let given = s.optional_input(9);
+    // A first prompt counts on from the first of the given positions, in every row.
+    let counted = |given: Term<'s>| given.flatten().fitted(0, &Dim::ONE, 0.0) + s.iota(&new);
+    let given = s.optional_input(9).map(|given| counted(given).only_where(is_prompt, given));
     if s.attributes.flag_or("do_rotary", false)? {
         let [Some(cos), Some(sin)] = tables else {
             return Err(refusal!("'do_rotary' needs 'cos_cache' and 'sin_cache'"));

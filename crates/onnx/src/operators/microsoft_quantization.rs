@@ -3,7 +3,7 @@
 use rtvm_ir::UnaryOp::Sigmoid;
 use rtvm_ir::{DType, MatMul, PoolKind, ReduceOp};
 
-use super::pooling::pool;
+use super::pooling::{pool, whole_kernel_means};
 use super::quantization::{
     Coded, by_range, by_row, dequantize, integer_matmul, quantize, scaled_sums, to_codes, whole,
 };
@@ -29,7 +29,10 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("com.microsoft.QLinearAveragePool", |s| {
         s.attributes.only("channels_last", 0)?;
         let op = pool(s, PoolKind::Average, s.attributes.flag_or("count_include_pad", false)?)?;
-        requantized(s, real(s, 0)?.apply(op), 3, 0)
+        let x = real(s, 0)?;
+        // Unlike AveragePool, it counts the part of a last window that lies beyond the padding.
+        let means = if op.ceil_mode && op.count_include_pad { whole_kernel_means(x, op)? } else { x.apply(op) };
+        requantized(s, means, 3, 0)
     })
     .limited("not `channels_last`"),
     operator("com.microsoft.QLinearConcat", |s| {

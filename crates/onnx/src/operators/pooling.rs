@@ -52,12 +52,16 @@ fn power_mean<'s>(s: &'s Site<'s>, sum: impl FnOnce(Term<'s>) -> Result<Term<'s>
     Ok(sum(powers)?.with(BinaryOp::Pow, 1.0 / p).cast(s.input(0).dtype()?))
 }
 
-/// With padding under every window, each average is over the whole kernel.
-fn window_sums(x: Term<'_>, mut op: Pool) -> Result<Term<'_>> {
+fn window_sums(x: Term<'_>, op: Pool) -> Result<Term<'_>> {
+    let taps = op.kernel.iter().map(|&size| size as f64).product::<f64>();
+    Ok(whole_kernel_means(x, op)? * taps)
+}
+
+/// Puts padding under the windows that overhang, so that an average which counts padding is over the whole kernel.
+pub(super) fn whole_kernel_means(x: Term<'_>, mut op: Pool) -> Result<Term<'_>> {
     let shape = x.apply(op.clone()).shape()?;
     op.window.pads.iter_mut().zip(&op.window.strides).for_each(|([_, after], &stride)| *after = &*after + stride);
-    let taps = op.kernel.iter().map(|&size| size as f64).product::<f64>();
-    Ok((2..shape.len()).fold(x.apply(op), |y, axis| y.narrow(axis, 0, &shape[axis])) * taps)
+    Ok((2..shape.len()).fold(x.apply(op), |y, axis| y.narrow(axis, 0, &shape[axis])))
 }
 
 fn max_pool<'s>(s: &'s Site<'s>) -> Result<Term<'s>> {

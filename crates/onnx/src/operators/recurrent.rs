@@ -54,8 +54,8 @@ fn layer<'s>(s: &'s Site<'s>, cell: Cell) -> Result<Term<'s>> {
     );
     let activations = activations(s, cell, directions.len())?;
     let clip = s.attributes.float("clip")?;
-    let is_live =
-        s.optional_input(4).map(|lengths| s.iota(&steps).leading(3).less(lengths.cast(DType::I64).leading(2)));
+    let lengths = s.optional_input(4).map(|lengths| lengths.cast(DType::I64).leading(2));
+    let is_live = lengths.map(|lengths| s.iota(&steps).leading(3).less(lengths));
     let state_count = if matches!(cell, Cell::Lstm { .. }) { 2 } else { 1 };
 
     let mut results = Vec::new();
@@ -75,7 +75,9 @@ fn layer<'s>(s: &'s Site<'s>, cell: Cell) -> Result<Term<'s>> {
         })?);
     }
     let joined = |index: usize, axis| s.stack(axis, &results.iter().map(|pass| pass[index]).collect_vec());
-    (0..state_count).try_for_each(|index| s.set_output(index + 1, swapped(joined(index, 0))))?;
+    // A sequence of no steps has no last state, and gives zeros.
+    let last = |state: Term<'s>| lengths.map_or(state, |lengths| state.only_where(lengths.greater(0.0), 0.0));
+    (0..state_count).try_for_each(|index| s.set_output(index + 1, swapped(last(joined(index, 0)))))?;
     Ok(if is_batch_first { joined(state_count, 1).move_axis(2, 0) } else { joined(state_count, 1) })
 }
 
