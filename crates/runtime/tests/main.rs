@@ -142,7 +142,7 @@ fn with_environment(variables: &[(&str, &OsStr)], body: impl FnOnce()) {
     }
     let mut command = Command::new(&program[0]);
     command.args(&program[1..]);
-    command.args([std::thread::current().name().unwrap(), "--exact"]).env(INSIDE, "1");
+    command.args([std::thread::current().name().unwrap(), "--exact", "--include-ignored"]).env(INSIDE, "1");
     let output = command.envs(variables.iter().copied()).output().unwrap();
     let report = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(report.contains(" 1 passed") && !report.contains("CUDA stand-in:"), "{report}");
