@@ -86,7 +86,6 @@ pub(crate) fn template(task: &Task, cpu: &Cpu) -> Result<Box<dyn Template>, Inva
 
 fn of_one_width(task: &Task, cpu: &Cpu) -> Result<Box<dyn Template>, Invalid> {
     let as_typed = task.operands().all(|(value, operand)| operand.storage == task.graph.ty(value).dtype);
-
     require(as_typed, "a CPU's tensors are stored as their own types")?;
     require(stores_sums(task) || steps::HELD_EXACTLY.contains(&task.output.storage), "no kernel stores this type")?;
     if task.is_chain() {

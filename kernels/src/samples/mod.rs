@@ -60,7 +60,6 @@ struct Sampler {
     usual_block: Option<usize>,
     /// What a tensor's storage is drawn from.
     storages: Vec<DType>,
-
     /// Whether a contraction's operands are integers.
     quantised: bool,
 }

@@ -26,7 +26,6 @@ use crate::{Estimate, Knob, Lowered, sliding};
 
 /// What the links' knobs are called by.
 const ORDINALS: [&str; 3] = ["first", "second", "third"];
-
 /// Products are cut along an axis that leaves about this many rows to an image.
 const MANY_ROWS: usize = 256;
 

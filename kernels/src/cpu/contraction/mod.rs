@@ -4,7 +4,6 @@
 //! reads the image as it is. A panel is the filters of one register tile.
 
 mod direct;
-
 mod model;
 mod nest;
 mod operands;
@@ -21,7 +20,6 @@ use self::nest::Nest;
 use self::winograd::{PatchAxis, strassen, volume};
 use super::rows::Row;
 use super::tile::{Products, Tile};
-
 use crate::fused::Expression;
 use crate::knob::{MOST, divisors, knobs, piece_sizes, switch};
 use crate::operators::stores_sums;
@@ -48,7 +46,6 @@ pub struct Contraction {
     stores_sums: bool,
     /// The largest magnitude that a weight can have, if the weights are constant bytes.
     largest_weight: Option<usize>,
-
     axes: Vec<WindowAxis>,
     groups: usize,
     products: Products,

@@ -14,7 +14,6 @@ use crate::fused::Expression;
 use crate::knob::knobs;
 use crate::lowered::Arguments;
 use crate::template::{Invalid, Template, require};
-
 use crate::{Estimate, Knob, Lowered, reduction};
 pub use team::with_total;
 use team::{BATCH, Team};
