@@ -77,7 +77,7 @@ impl Combination {
     }
 
     /// For an average, the positions along an axis that it counts.
-    pub fn counted(self, axis: &WindowAxis) -> Option<(i64, i64)> {
+    fn counted(self, axis: &WindowAxis) -> Option<(i64, i64)> {
         match self {
             Combination::Average { count_padding: true } => {
                 Some((-(axis.pad_begin as i64), (axis.input + axis.pad_end) as i64))

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use rtvm_ir::{Node, Task, WindowAxis};
 use rtvm_kir::{BinaryOp, BufferId, Builder, Cpu, Expr, Index, Type, Var};
 
-use super::rows::{self, Row, Stretch};
+use super::rows::{self, Row};
 use super::{INTERLEAVED, channel_block, cost, interleaved};
 use crate::fused::{Expression, Fused};
 use crate::knob::{knobs, piece_sizes, switch};
@@ -242,7 +242,8 @@ impl Writer<'_> {
             });
             let finish = |b: &mut Builder, (pixel, mut total): (usize, Var)| {
                 if let Some(outer_count) = outer_count {
-                    let count = b.with_constant(BinaryOp::Mul, outer_count, self.count(stretch, pixel) as f32);
+                    let along_row = self.count(b, stretch.first + pixel);
+                    let count = b.with_constant(BinaryOp::Mul, outer_count, along_row as f32);
                     total = b.binary(BinaryOp::Div, total, count);
                 }
                 self.output.finish(b, &self.place(image, channel, outputs, &first + pixel), Some(total));
@@ -276,12 +277,10 @@ impl Writer<'_> {
         Some(count)
     }
 
-    /// How many taps along the row an average counts.
-    fn count(&self, stretch: &Stretch, pixel: usize) -> usize {
-        let axis = self.window.pixel_axis();
-        let (from, to) = self.window.combination.counted(axis).expect("asked of an average");
-        let first = sliding::source(axis, &(stretch.first + pixel).into(), &0.into()).constant();
-        let taps_before = |position: i64| ((position - first).max(0) as usize).div_ceil(axis.dilation).min(axis.kernel);
-        taps_before(to) - taps_before(from)
+    /// How many taps along the row an average counts for this output.
+    fn count(&self, b: &mut Builder, output: usize) -> i64 {
+        let taps = self.window.combination.counted_taps(b, &[*self.window.pixel_axis()], &[output.into()]);
+        let (first, end) = taps.expect("asked of an average").remove(0);
+        (end - first).constant()
     }
 }
