@@ -102,6 +102,7 @@ impl Lineage {
     fn far(&self, kin: &[&Ancestor], space: &Space) -> Option<Heir> {
         let default = space.default_schedule();
         let best = space.estimate(&default).ok()?.seconds;
+        let default_packing = space.packing(&default);
         let mut seen = HashSet::new();
         let mut candidates = Vec::new();
         for ancestor in kin.iter().filter(|ancestor| seen.insert(&ancestor.packing)) {
@@ -109,7 +110,7 @@ impl Lineage {
             let inherited =
                 inherited.map(|(schedule, seconds)| (seconds / FOR_UNPACKED, ancestor.heir(schedule, false)));
             let repacked = default.clone().into_iter().chain(ancestor.packing.clone()).collect();
-            let is_default = ancestor.packing == space.packing(&default);
+            let is_default = ancestor.packing == default_packing;
             let heir = |schedule| if is_default { default_heir(schedule) } else { ancestor.heir(schedule, false) };
             let fresh = space.fitted(&repacked, &|_| true).map(|(schedule, seconds)| (seconds, heir(schedule)));
             let allowed = match self.packings.contains(&ancestor.packing) {
